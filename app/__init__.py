@@ -1,0 +1,1 @@
+"""The longtalk agent: the chain, its models and tools, the command and the demo."""

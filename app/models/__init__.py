@@ -1,0 +1,1 @@
+"""From settings to a chat model, and from its failures to advice."""

@@ -1,0 +1,1 @@
+"""The longtalk memory library. It knows no terminal and no provider."""

@@ -1,0 +1,66 @@
+"""Every failure that longtalk raises. Each message is one line: the cause, then the way out."""
+
+__all__ = [
+    "BudgetError",
+    "ContentRefusedError",
+    "ContextOverflowError",
+    "FormatError",
+    "LongtalkError",
+    "ModelError",
+    "SessionBusyError",
+    "StorageError",
+    "TransientModelError",
+    "UsageError",
+]
+
+
+class LongtalkError(Exception):
+    """The base of all the others."""
+
+
+class UsageError(LongtalkError, ValueError):
+    """An argument, flag or setting is wrong."""
+
+
+class BudgetError(UsageError):
+    """What has to be in every request leaves no room for a question."""
+
+
+class FormatError(LongtalkError, ValueError):
+    """A file can't be read as what it should be."""
+
+
+class StorageError(LongtalkError):
+    """A history can't be read or written."""
+
+
+class SessionBusyError(StorageError):
+    """Another turn held the session for longer than we would wait."""
+
+
+class ModelError(LongtalkError):
+    """The model gave no usable answer."""
+
+
+class TransientModelError(ModelError):
+    """A rate limit, a server fault or a cut stream: the same request may succeed later."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class ContextOverflowError(ModelError):
+    """The request was too large. `limit` is the model's context window, if the provider named it."""
+
+    def __init__(self, message: str, limit: int | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class ContentRefusedError(ModelError):
+    """The provider won't take what the question holds, however often it is sent."""
+
+
+class ToolsRefusedError(ModelError):
+    """The model can't use tools; the same request without them may succeed."""
