@@ -1,0 +1,95 @@
+"""What a provider said, read from the exception of any client library, none of which is imported."""
+
+import json
+import math
+import re
+import time
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+# Some servers echo the whole request, and an error page can be of any size.
+_READ_CHARS = 4_000
+
+
+@dataclass(frozen=True)
+class Complaint:
+    status: int | None
+    words: str = field(repr=False)  # the message meant for people
+    facts: str = field(repr=False)  # all there is to search: words, body as JSON, exception classes
+    retry_after: float | None
+    url: str = field(repr=False)
+    key: str = field(repr=False)  # as the request sent it, to be masked if echoed
+
+
+def read_complaint(error: Exception) -> Complaint:
+    causes = _causes(error)
+    # LangChain raises ValueError(body) for an error that came with status 200.
+    body = getattr(error, "body", None) or next((arg for arg in error.args if isinstance(arg, dict)), None)
+    words = _words(body) or next(
+        (str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__
+    )
+    if title := re.search(r"<title>([^<]+)</title>", words[:_READ_CHARS], re.IGNORECASE):
+        words = title[1]
+    words = words[:_READ_CHARS]
+    classes = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
+    facts = f"{words}\n{json.dumps(body, ensure_ascii=False, default=str)[:_READ_CHARS]}\n{classes}"
+    request = _part(error, "request")
+    authorization = (_part(request, "headers") or {}).get("authorization", "")
+    return Complaint(
+        status=_status(error, body),
+        words=words,
+        facts=facts,
+        retry_after=_retry_after(error, facts),
+        url=str(_part(request, "url") or "").removesuffix("/chat/completions"),
+        key=authorization.partition(" ")[2],
+    )
+
+
+def _part(owner: object, name: str) -> Any:
+    try:
+        return getattr(owner, name, None)
+    except RuntimeError:  # how httpx says that an error has no request
+        return None
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """The error and those behind it; "Connection error" says less than "Connection refused" does."""
+    causes = [error]
+    while (cause := causes[-1].__cause__) and cause not in causes:
+        causes.append(cause)
+    return causes
+
+
+def _words(body: object) -> str:
+    """The message in a body, which is an object, a list of them (Gemini) or a string (LM Studio)."""
+    if isinstance(body, list):
+        return _words(body[0]) if body else ""
+    if not isinstance(body, dict):
+        return str(body or "")
+    own = next(filter(None, (_words(body.get(name)) for name in ("error", "message", "detail", "msg"))), "")
+    # OpenRouter keeps what the provider behind it said apart.
+    upstream = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
+    return f"{own}: {upstream}" if upstream else own
+
+
+def _status(error: Exception, body: object) -> int | None:
+    """The HTTP status, or the one named in the body of an error that came after a 200."""
+    candidates = (
+        _part(error, "status_code"),
+        _part(_part(error, "response"), "status_code"),
+        body.get("code") if isinstance(body, dict) else None,
+    )
+    return next((code for code in candidates if isinstance(code, int) and 400 <= code < 600), None)
+
+
+def _retry_after(error: Exception, facts: str) -> float | None:
+    """Seconds to wait, from Retry-After in either of its forms, or from Gemini's body."""
+    value = (_part(_part(error, "response"), "headers") or {}).get("retry-after", "")
+    if not value and (delay := re.search(r'"retryDelay": "([\d.]+)s"', facts)):
+        value = delay[1]
+    try:
+        seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(value)) else float(value)
+    except (ValueError, OverflowError):
+        return None
+    return max(0.0, seconds) if math.isfinite(seconds) else None

@@ -1,0 +1,31 @@
+"""Text that is safe to show: keys and passwords taken out."""
+
+import re
+from collections.abc import Iterable
+
+MASK = "***"
+
+# Greedy up to the last @, since people paste passwords without escaping their @ and / characters.
+_URL_PASSWORD = re.compile(r"(://[^:/\s]*:)\S*@")
+_SECRET_PARAMETER = re.compile(r"([?&;][\w.-]*(?:key|password|passwd|pwd|secret|token)=)[^&;#\s]*", re.I)
+_KEY_SHAPE = re.compile(r"\b(?:sk-|AIza)[\w*.-]{7,}\w|(?<=Bearer )[\w*.~+/=-]{16,}")
+# Anything shorter is a placeholder such as "ollama", and masking it would garble ordinary words.
+_SHORTEST_SECRET = 8
+
+
+def mask_key(key: str) -> str:
+    """Only the end of a long key, which is enough to tell it from another."""
+    return MASK + key[-4:] if len(key) >= 20 else MASK
+
+
+def mask_url(url: str) -> str:
+    """`url` without its password, be that before the host or in the query. A plain path stays as it is."""
+    return _URL_PASSWORD.sub(rf"\1{MASK}@", _SECRET_PARAMETER.sub(rf"\1{MASK}", url))
+
+
+def mask_secrets(text: str, secrets: Iterable[str] = ()) -> str:
+    """`text` without the given secrets, passwords in URLs, or anything shaped like an API key."""
+    for secret in secrets:
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, MASK)
+    return _KEY_SHAPE.sub(MASK, mask_url(text))
