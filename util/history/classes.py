@@ -1,0 +1,100 @@
+"""Our `BaseChatMessageHistory` classes. They differ only in the store under them."""
+
+import copy
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+# The one import of this base class, which langchain-core 2.0 is due to remove.
+from langchain_core.chat_history import BaseChatMessageHistory as BaseChatMessageHistory
+from langchain_core.messages import BaseMessage
+
+from util.history.copy import copy_log
+from util.history.erase import clear_log
+from util.history.log import Store, new_session_id
+from util.history.seeds import MessageLike, read_seeds
+from util.history.session import Session
+from util.history.stores import Location, is_json_path, open_store
+from util.history.stores.memory import MemoryStore
+
+
+class LoggedHistory(BaseChatMessageHistory):
+    """A chat history kept as an append-only log."""
+
+    def __init__(self, store: Store, session_id: str | None) -> None:
+        super().__init__()
+        self._open(store, session_id)
+
+    def _open(self, store: Store, session_id: str | None) -> None:
+        self._session = Session(store.log(new_session_id() if session_id is None else session_id))
+
+    @property
+    def session_id(self) -> str:
+        return self._session.log.session_id
+
+    @property
+    def messages(self) -> list[BaseMessage]:  # type: ignore[override]
+        """Every message that isn't hidden, oldest first, as a new list. This reads the whole log."""
+        return [entry.message for entry in self._session.entries()]
+
+    def add_messages(self, messages: Sequence[MessageLike]) -> None:
+        """Append messages. Once this returns, they survive a crash."""
+        self._session.add(*read_seeds(messages))
+
+    def clear(self) -> None:
+        """Erase everything in the session, for good."""
+        clear_log(self._session.log)
+
+    def undo(self) -> list[BaseMessage]:
+        """Hide the last turn and return its messages. Straight after a /clear, reverse that instead."""
+        return [entry.message for entry in self._session.undo()]
+
+    def fork(self, session_id: str | None = None) -> Self:
+        """An independent copy, in the same store, under a new id."""
+        fork = copy.copy(self)
+        fork._open(self._session.log.store, session_id)
+        copy_log(self._session.log, fork._session.log)
+        return fork
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(session_id={self.session_id!r})"
+
+
+class InMemoryChatMessageHistory(LoggedHistory):
+    """A history in memory. With a `session_id`, the whole process shares it."""
+
+    def __init__(self, messages: Iterable[MessageLike] = (), *, session_id: str | None = None) -> None:
+        # Nobody can ask for a nameless history again, so no registry keeps it alive.
+        super().__init__(MemoryStore() if session_id is None else open_store("memory"), session_id)
+        self.add_messages(list(messages))
+
+    def fork(self, session_id: str | None = None) -> Self:
+        fork = type(self)(session_id=session_id)
+        copy_log(self._session.log, fork._session.log)
+        return fork
+
+
+class FileSystemChatMessageHistory(LoggedHistory):
+    """A history in one JSON Lines file in the folder `file_path`.
+
+    A path that ends in `.json` is read as LangChain.js reads it: the session starts from the messages that
+    `user_id` has there. That file is never changed; the logs go in `<file_path>.d`.
+    """
+
+    def __init__(self, file_path: Location = None, session_id: str | None = None, user_id: str = "") -> None:
+        if file_path is None or not is_json_path(file_path):
+            super().__init__(open_store("file", file_path), session_id)
+            return
+        from util.history.ported import adopt, user_location
+
+        source = Path(os.fspath(file_path)).expanduser()
+        super().__init__(open_store("file", user_location(source, user_id)), session_id)
+        adopt(source, user_id, self._session)
+
+
+class SQLChatMessageHistory(LoggedHistory):
+    """A history in SQLite or PostgreSQL, at a SQLAlchemy URL."""
+
+    def __init__(self, url: Location = None, session_id: str | None = None) -> None:
+        super().__init__(open_store("sql", url), session_id)

@@ -1,0 +1,42 @@
+"""A stored message as a LangChain object."""
+
+from functools import cached_property
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, messages_from_dict
+
+from util.history.content import whole_message
+from util.history.log import Log
+from util.history.records import MessageRecord, text_of
+from util.notices import logger
+
+
+class Entry:
+    """A message record and its log. Large content is read only if `message` is."""
+
+    def __init__(self, log: Log, record: MessageRecord) -> None:
+        self.log = log
+        self.record = record
+        self.id = record.id
+        self.role = record.role
+
+    @property
+    def chars(self) -> int:
+        return self.record.stored["chars"] if self.record.stored else len(self.record.text)
+
+    @property
+    def message(self) -> BaseMessage:
+        """The whole message. Large content is not kept, so that a cached entry stays small."""
+        return self._build(whole_message(self.log, self.record)) if self.record.stored else self.inline
+
+    @cached_property
+    def inline(self) -> BaseMessage:
+        """The message as its line in the log has it."""
+        return self._build(self.record.message)
+
+    def _build(self, form: dict[str, Any]) -> BaseMessage:
+        try:
+            return messages_from_dict([form])[0]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            logger.warning("Message %d in %s is malformed; only its text is used.", self.id, self.log.place)
+            return (AIMessage if self.role == "ai" else HumanMessage)(text_of(form["data"]["content"]))

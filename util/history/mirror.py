@@ -1,0 +1,95 @@
+"""Histories that aren't ours: a stock LangChain history, or a plain list.
+
+Each gets a mirror in memory, which holds what it has no place for: ids, the window's start, the summary.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+from langchain_core.messages import BaseMessage
+
+from util.errors import UsageError
+from util.history.classes import BaseChatMessageHistory, LoggedHistory
+from util.history.erase import clear_log
+from util.history.seeds import read_seeds
+from util.history.session import Session
+from util.history.stores.memory import MemoryStore
+
+AnyHistory = BaseChatMessageHistory | list[Any]
+
+MIRRORS_KEPT = 64
+
+_lock = threading.Lock()
+_in_use: WeakValueDictionary[Hashable, "Mirror"] = WeakValueDictionary()
+_recent: OrderedDict[Hashable, "Mirror"] = OrderedDict()
+
+
+def session_of(history: AnyHistory, key: Hashable = None) -> Session:
+    """The session behind a history. `key` tells that a new object is the same conversation as before."""
+    if isinstance(history, LoggedHistory):
+        return history._session
+    if not isinstance(history, list | BaseChatMessageHistory):
+        raise UsageError(
+            f"A {type(history).__name__} is no history. Give a BaseChatMessageHistory or a list of messages."
+        )
+    # A mirror holds its history, so no other object can get that id while the mirror lives.
+    key = id(history) if key is None else key
+    with _lock:
+        mirror = _in_use.get(key) or Mirror(history)
+        mirror.history = history
+        _in_use[key] = _recent[key] = mirror
+        _recent.move_to_end(key)
+        if len(_recent) > MIRRORS_KEPT:
+            _recent.popitem(last=False)
+    return mirror
+
+
+def messages_of(history: AnyHistory) -> list[BaseMessage]:
+    return read_seeds(history if isinstance(history, list) else history.messages)[0]
+
+
+class Mirror(Session):
+    def __init__(self, history: AnyHistory) -> None:
+        super().__init__(MemoryStore().log("mirror"))
+        self.history = history
+        self._mirrored: list[tuple[str, object]] = []
+
+    def catch_up(self) -> None:
+        with self._lock:
+            messages = messages_of(self.history)
+            if _fingerprints(messages[: len(self._mirrored)]) != self._mirrored:
+                self._start_over()
+            self._mirror(messages[len(self._mirrored) :])
+
+    def add(
+        self,
+        messages: Sequence[BaseMessage],
+        times: Sequence[str | None] = (),
+        estimate: int | None = None,
+    ) -> None:
+        with self._lock:
+            if isinstance(self.history, list):
+                self.history.extend(messages)
+            else:
+                self.history.add_messages(messages)
+            self._mirror(messages, estimate)
+
+    def _mirror(self, messages: Sequence[BaseMessage], estimate: int | None = None) -> None:
+        super().add(messages, estimate=estimate)
+        self._mirrored += _fingerprints(messages)
+
+    def _start_over(self) -> None:
+        """The history was cut or edited behind our back, so only the user's settings still hold."""
+        state = self.head().state
+        clear_log(self.log)
+        self._mirrored = []
+        self.amend("state", lambda head: replace(head, state=state))
+
+
+def _fingerprints(messages: Sequence[BaseMessage]) -> list[tuple[str, object]]:
+    # Not whole messages: a stock store may not give every field back as it got it.
+    return [(message.type, message.content) for message in messages]

@@ -1,0 +1,40 @@
+"""The three places where logs are kept."""
+
+import os
+from pathlib import Path
+
+from util.errors import UsageError
+from util.folders import data_folder
+from util.history.log import Store
+
+Location = str | os.PathLike[str] | None
+
+
+def open_store(storage: str, location: Location = None) -> Store:
+    """Each store is imported only when it is asked for: SQLAlchemy is slow to load."""
+    if storage == "memory":
+        from util.history.stores.memory import PROCESS_STORE
+
+        return PROCESS_STORE
+    if storage == "file":
+        from util.history.stores.file import FileStore
+
+        return FileStore(_log_folder(location))
+    if storage == "sql":
+        from util.history.stores.sql import open_sql_store
+
+        return open_sql_store(location)
+    raise UsageError(f"There is no storage {storage!r}. Use 'memory', 'file' or 'sql'.")
+
+
+def is_json_path(location: Location) -> bool:
+    """LangChain.js code names a .json file where we want a folder."""
+    return location is not None and os.fspath(location).lower().endswith(".json")
+
+
+def _log_folder(location: Location) -> Path:
+    if location is None:
+        return data_folder().absolute() / "sessions"
+    if "://" in os.fspath(location):
+        raise UsageError("File storage needs a folder, not a URL. For a database, use the storage 'sql'.")
+    return Path(os.fspath(location) + (".d" if is_json_path(location) else "")).expanduser().absolute()

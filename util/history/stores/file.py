@@ -1,0 +1,291 @@
+"""Logs as JSON Lines files, one a session, in one folder."""
+
+import codecs
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import BinaryIO
+
+from util.errors import SessionBusyError, StorageError
+from util.history.listing import SessionInfo, describe, describe_quickly
+from util.history.log import session_key
+from util.history.records import FORMAT, VERSION, Marker, Record, check_version, decode, encode
+from util.history.stores import disk
+from util.history.stores.lines import find_line, lines_backwards, lines_forwards
+from util.jsontext import to_json
+from util.notices import logger
+
+SUFFIX = ".jsonl"
+APPEND_WAIT_SECONDS = 60
+LONGEST_FIRST_LINE = 256 * 1024
+
+_HEADER_START = to_json({"format": FORMAT})[:-1]
+_LEADING_ID = re.compile(rb'\{"id":(\d+),')
+_MARKER_SIGN = b',"head":{"state":{'
+
+
+class FileStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.index_path = folder / ".index" / "search.sqlite3"
+
+    def log(self, session_id: str) -> "FileLog":
+        return FileLog(self, session_id)
+
+    def logs(self) -> Iterator["FileLog"]:
+        return (self.log(session_id) for session_id, _, _ in self._open_each())
+
+    def sessions(self) -> Iterator[SessionInfo]:
+        for session_id, file, start in self._open_each():
+            try:
+                info = _describe_file(session_id, file, start)
+            except ValueError:
+                info = describe(self.log(session_id))
+            if info:
+                yield info
+
+    def _open_each(self) -> Iterator[tuple[str, BinaryIO, int]]:
+        with disk.explained("list", self.folder):
+            names = os.listdir(self.folder) if self.folder.exists() else []  # noqa: PTH208
+        # Plain strings, since pathlib would double the time for thousands of sessions.
+        prefix = f"{self.folder}{os.sep}"
+        for name in names:
+            if not name.endswith(SUFFIX):
+                continue
+            try:
+                with open(prefix + name, "rb") as file:  # noqa: PTH123
+                    session_id, start = _read_header(file, prefix + name)
+                    yield _session_named(name.removesuffix(SUFFIX), session_id), file, start
+            except (OSError, StorageError) as error:
+                logger.warning("Skipped %s: %s", name, error)
+
+
+class FileLog:
+    def __init__(self, store: FileStore, session_id: str) -> None:
+        self.store = store
+        self.session_id = session_id
+        self.key = session_key(session_id)
+        self.place = f"{store.folder}{os.sep}{self.key}{SUFFIX}"
+        self._reported: set[int] = set()
+        self._written = ""  # the stamp that our last append left: a file in that state needs no check
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(self.place)
+
+    @cached_property
+    def _beside(self) -> Path:
+        """The folder for the session's large content and torn lines."""
+        return self.store.folder / f"{self.key}.d"
+
+    @cached_property
+    def _append_lock(self) -> Path:
+        return self.store.folder / ".locks" / f"{self.key}.append"
+
+    @cached_property
+    def _turn_lock(self) -> Path:
+        return self._append_lock.with_suffix(".turn")
+
+    def stamp(self) -> str:
+        try:
+            return _stamp(os.stat(self.place))  # noqa: PTH116
+        except FileNotFoundError:
+            return ""
+        except OSError:
+            with disk.explained("read", self.path):
+                raise
+
+    def backwards(self, before: int | None = None) -> Iterator[Record]:
+        for file, start, end in self._opened():
+            end = end if before is None else find_line(file, start, end, before, _id_of)
+            yield from self._decoded(lines_backwards(file, start, end))
+
+    def forwards(self, after: int = 0) -> Iterator[Record]:
+        for file, start, end in self._opened():
+            start = find_line(file, start, end, after + 1, _id_of) if after > 0 else start
+            yield from self._decoded(lines_forwards(file, start, end))
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        deadline = time.monotonic() + APPEND_WAIT_SECONDS
+        with disk.explained("write", self.path):
+            while (lock := disk.try_lock(self._append_lock)) is None:
+                if time.monotonic() > deadline:
+                    raise SessionBusyError(f"Another process keeps {self.path} locked. End it and try again.")
+                time.sleep(0.001)
+            try:
+                yield
+            finally:
+                disk.unlock(lock)
+
+    def append(self, records: Sequence[Record]) -> None:
+        data = b"".join([encode(record) + b"\n" for record in records])
+        descriptor = disk.open_private(self.path, os.O_RDWR | os.O_APPEND)
+        try:
+            if _stamp(os.fstat(descriptor)) != self._written:
+                data = self._mend_end(descriptor) + data
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+            try:
+                disk.write_synced(descriptor, data)
+            except OSError:
+                os.ftruncate(descriptor, size)
+                raise
+            self._written = _stamp(os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+        if not size:
+            disk.sync_folder(self.store.folder)
+
+    def put_content(self, ref: str, body: bytes) -> None:
+        disk.write_whole(self._beside / f"{ref}.json", body)
+
+    def get_content(self, ref: str) -> bytes | None:
+        with disk.explained("read", self._beside), suppress(FileNotFoundError):
+            return (self._beside / f"{ref}.json").read_bytes()
+        return None
+
+    def try_lock_turn(self) -> Callable[[], None] | None:
+        with disk.explained("write in", self.store.folder):
+            lock = disk.try_lock(self._turn_lock)
+        return None if lock is None else partial(disk.unlock, lock)
+
+    def clear(self) -> None:
+        if self._is_ours():
+            disk.write_whole(self.path, self._header())
+        self._erase_beside()
+
+    def delete(self) -> None:
+        if self._is_ours():
+            self.path.unlink()
+        self._erase_beside()
+        with suppress(OSError):  # Windows keeps a file that is open
+            self._turn_lock.unlink(missing_ok=True)
+            self._append_lock.unlink()
+
+    def _is_ours(self) -> bool:
+        """False if there is no file; an error if it is someone else's, which we must not erase."""
+        return bool(list(self._opened()))
+
+    def _erase_beside(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._beside)
+
+    def _header(self) -> bytes:
+        return to_json({"format": FORMAT, "version": VERSION, "session": self.session_id}) + b"\n"
+
+    def _opened(self) -> Iterator[tuple[BinaryIO, int, int]]:
+        """The file and the offsets between which its records lie: once, or never if it doesn't exist."""
+        with disk.explained("read", self.path), suppress(FileNotFoundError), self.path.open("rb") as file:
+            yield file, _read_header(file, self.place)[1], os.fstat(file.fileno()).st_size
+
+    def _decoded(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Record]:
+        for offset, line in lines:
+            try:
+                yield decode(line)
+            except ValueError:
+                # A last line without its newline is being written, or will be set aside.
+                if line.endswith(b"\n") and line.strip() and offset not in self._reported:
+                    self._reported.add(offset)
+                    logger.warning(
+                        "%s, line %d, is damaged and was skipped. Mend or delete it in an editor.",
+                        self.place,
+                        self._line_number(offset),
+                    )
+
+    def _line_number(self, offset: int) -> int:
+        with self.path.open("rb") as file:
+            return sum(1 for _ in lines_forwards(file, 0, offset)) + 1
+
+    def _mend_end(self, descriptor: int) -> bytes:
+        """Set a torn last line aside, and return what must be written before the next record."""
+        with os.fdopen(descriptor, "rb", closefd=False) as file:
+            file.seek(0)
+            start = _read_header(file, self.place)[1]
+            offset, line = next(lines_backwards(file, 0, os.fstat(descriptor).st_size), (0, b""))
+        if not start and not offset and _id_of(line, strict=True) is None:
+            os.ftruncate(descriptor, 0)  # nothing, or a torn header
+            return self._header()
+        if line.endswith(b"\n"):
+            return b""
+        if offset < start or _id_of(line, strict=True):
+            return b"\n"  # an editor dropped the last newline
+        torn = self._beside / f"torn-{time.time_ns()}.txt"
+        disk.write_whole(torn, line)
+        os.ftruncate(descriptor, offset)
+        logger.warning("The last line of %s was never finished. It was moved to %s.", self.place, torn)
+        return b""
+
+
+def _read_header(file: BinaryIO, place: str) -> tuple[str | None, int]:
+    """The session's id, if the file names it, and the offset of the first record."""
+    raw = file.readline(LONGEST_FIRST_LINE)
+    while raw and not raw.removeprefix(codecs.BOM_UTF8).strip():
+        raw = file.readline(LONGEST_FIRST_LINE)
+    line = raw.removeprefix(codecs.BOM_UTF8)
+    try:
+        header = json.loads(line.decode())
+    except (ValueError, RecursionError):
+        if not line.endswith(b"\n") and _HEADER_START.startswith(line[: len(_HEADER_START)]):
+            return None, 0  # empty, or the very first write was torn
+        header = None
+    if isinstance(header, dict) and header.get("format") == FORMAT:
+        check_version(header.get("version"), place)
+        session_id = header.get("session")
+        return session_id if isinstance(session_id, str) else None, file.tell()
+    if _id_of(line, strict=True):
+        return None, file.tell() - len(line)  # the header was deleted
+    raise StorageError(
+        f"{place} is not a longtalk log in UTF-8, so it was left untouched. "
+        "Move it away, use another session, or bring it in with `longtalk import`."
+    )
+
+
+def _session_named(key: str, claimed: str | None) -> str:
+    """The id that opens the file called `key`. A copied log still claims the id of its original."""
+    for session_id in filter(None, (claimed, key)):
+        if session_key(session_id) == key:
+            return session_id
+    raise StorageError("its name fits no session id. Rename it with small letters, digits and dashes.")
+
+
+def _describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo | None:
+    """Finds the last marker by its bytes. Raises ValueError if the file needs a careful reading."""
+    end, size = file.seek(0, os.SEEK_END), 4096
+    while True:
+        offset = file.seek(max(start, end - size))
+        tail = file.read(end - offset)
+        sign = tail.rfind(_MARKER_SIGN)
+        line_start = tail.rfind(b"\n", 0, max(sign, 0)) + 1
+        if line_start or offset == start:
+            break
+        size *= 16
+    lines = tail[line_start:].splitlines()
+    if not lines:
+        return None
+    first = decode(lines[0])
+    last = decode(lines[-1]) if len(lines) > 1 else first
+    if last.id - first.id != len(lines) - 1 or not (isinstance(first, Marker) or first.id == 1):
+        raise ValueError("the log was edited")
+    if isinstance(last, Marker):
+        return describe_quickly(session_id, last, (), last)
+    following = (decode(line) if index else first for index, line in enumerate(lines))
+    return describe_quickly(session_id, first if isinstance(first, Marker) else None, following, last)
+
+
+def _id_of(line: bytes, strict: bool = False) -> int | None:
+    if not strict and (match := _LEADING_ID.match(line)):
+        return int(match[1])
+    try:
+        return decode(line).id
+    except ValueError:
+        return None
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
