@@ -1,0 +1,178 @@
+"""A Llama-layout safetensors model as a Q8_0 GGUF, one tensor in memory at a time."""
+
+import json
+import math
+import os
+import re
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Precision
+from numpy.typing import NDArray
+
+from app.models.embedded.vocabulary import Vocabulary, read_vocabulary
+from app.models.embedded.weights import Tensor, list_tensors
+from util.encoding import decode
+from util.errors import FormatError, LongtalkError, ModelError
+from util.notices import report_progress
+
+DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+
+
+@dataclass(frozen=True)
+class Llama:
+    """All of a model but its weights."""
+
+    name: str
+    folder: Path
+    layers: int
+    width: int
+    feed_forward_width: int
+    heads: int
+    key_heads: int
+    head_width: int
+    trained_window: int
+    norm_epsilon: float
+    rope_base: float
+    vocabulary: Vocabulary
+    chat_template: str
+
+
+def describe(folder: Path, name: str) -> Llama:
+    """Read the small files in `folder`, and refuse a model that wouldn't come out right."""
+    try:
+        return _describe(folder, name)
+    except LongtalkError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        raise FormatError(
+            f"The JSON files of {name} are damaged ({error!r:.80}). Download it again."
+        ) from error
+
+
+def _describe(folder: Path, name: str) -> Llama:
+    def read(file: str) -> str:
+        if not (folder / file).is_file():
+            raise _refusal(name, f"it has no {file}")
+        return decode((folder / file).read_bytes(), file)
+
+    config = json.loads(read("config.json"))
+    if config.get("model_type") != "llama":
+        raise _refusal(name, f"its architecture is {config.get('model_type')!r}, not 'llama'")
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if rope.get("rope_type", rope.get("type", "default")) != "default":
+        raise _refusal(name, "it scales its rotary positions")
+    if config.get("hidden_act", "silu") != "silu" or config.get("quantization_config"):
+        raise _refusal(name, "it is quantised or has an unusual activation")
+    settings = json.loads(read("tokenizer_config.json"))
+    vocabulary = read_vocabulary(json.loads(read("tokenizer.json")), settings, config["vocab_size"])
+    if not vocabulary:
+        raise _refusal(name, "its tokenizer is not of the SmolLM or GPT-2 kind")
+    template = settings.get("chat_template")
+    heads = int(config["num_attention_heads"])
+    return Llama(
+        name=name,
+        folder=folder,
+        layers=int(config["num_hidden_layers"]),
+        width=int(config["hidden_size"]),
+        feed_forward_width=int(config["intermediate_size"]),
+        heads=heads,
+        key_heads=int(config.get("num_key_value_heads") or heads),
+        head_width=int(config.get("head_dim") or config["hidden_size"] // heads),
+        trained_window=int(config["max_position_embeddings"]),
+        norm_epsilon=float(config["rms_norm_eps"]),
+        rope_base=float(rope.get("rope_theta", config.get("rope_theta", 10_000))),
+        vocabulary=vocabulary,
+        chat_template=template if isinstance(template, str) else read("chat_template.jinja"),
+    )
+
+
+def write_gguf(model: Llama, folder: Path) -> Path:
+    """Write the model into `folder`, which the caller has locked. The file appears whole or not at all."""
+    tensors = _tensors(model)
+    partial = folder / "converting.partial"
+    try:
+        with closing(gguf.GGUFWriter(partial, "llama")) as writer:
+            _write_header(writer, model, tensors)
+            for done, (name, tensor) in enumerate(tensors.items(), 1):
+                writer.write_tensor_data(gguf.quantize(_values(model, name, tensor), _precision(tensor)))
+                report_progress(f"Converting {model.name}", done, len(tensors))
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        return partial.replace(folder / f"{model.name}-Q8_0.gguf")
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _tensors(model: Llama) -> dict[str, Tensor]:
+    """The tensors of every shard, under llama.cpp's names."""
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.layers)
+    shards = sorted(path for path in model.folder.iterdir() if WEIGHTS.fullmatch(path.name))
+    tensors = {}
+    for shard in shards:
+        if (count := re.search(r"-of-(\d+)", shard.name)) and int(count[1]) != len(shards):
+            raise FormatError(
+                f"{model.name} has {len(shards)} of {int(count[1])} weight files. Download it again."
+            )
+        for name, tensor in list_tensors(shard).items():
+            if name.endswith(".inv_freq"):  # llama.cpp computes these.
+                continue
+            if not (new_name := names.get_name(name, try_suffixes=(".weight", ".bias"))):
+                raise _refusal(model.name, f"its tensor {name!r} has no place in a Llama")
+            heads = _rotated_heads(model, new_name)
+            if heads and tensor.shape[0] != heads * model.head_width:
+                raise _refusal(model.name, "its weights don't match its config.json")
+            tensors[new_name] = tensor
+    return tensors
+
+
+def _write_header(writer: gguf.GGUFWriter, model: Llama, tensors: dict[str, Tensor]) -> None:
+    writer.add_name(model.name)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    writer.add_block_count(model.layers)
+    writer.add_embedding_length(model.width)
+    writer.add_feed_forward_length(model.feed_forward_width)
+    writer.add_head_count(model.heads)
+    writer.add_head_count_kv(model.key_heads)
+    writer.add_key_length(model.head_width)
+    writer.add_value_length(model.head_width)
+    writer.add_rope_dimension_count(model.head_width)
+    writer.add_rope_freq_base(model.rope_base)
+    writer.add_context_length(model.trained_window)
+    writer.add_layer_norm_rms_eps(model.norm_epsilon)
+    writer.add_chat_template(model.chat_template)
+    model.vocabulary.write(writer)
+    for name, tensor in tensors.items():
+        precision = _precision(tensor)
+        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, precision))
+        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, precision)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+
+
+def _precision(tensor: Tensor) -> Precision:
+    block, _ = gguf.GGML_QUANT_SIZES[Precision.Q8_0]
+    return Precision.Q8_0 if len(tensor.shape) == 2 and tensor.shape[1] % block == 0 else Precision.F32
+
+
+def _values(model: Llama, name: str, tensor: Tensor) -> NDArray[np.float32]:
+    values = tensor.read()
+    if heads := _rotated_heads(model, name):
+        # transformers rotates row i of a head with the row half a head away; llama.cpp, with its neighbour.
+        return values.reshape(heads, 2, model.head_width // 2, -1).swapaxes(1, 2).reshape(tensor.shape)
+    return values
+
+
+def _rotated_heads(model: Llama, name: str) -> int | None:
+    return {"attn_q": model.heads, "attn_k": model.key_heads}.get(name.split(".")[-2])
+
+
+def _refusal(name: str, reason: str) -> ModelError:
+    return ModelError(f"Can't convert {name}: {reason}. Use a GGUF of this model instead.")

@@ -1,0 +1,114 @@
+"""Hugging Face, or the mirror in HF_ENDPOINT: quietly, and without waiting on a dead network."""
+
+import logging
+import os
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from util.errors import ModelError
+from util.notices import report_progress
+
+ANSWER_SECONDS = 8.0
+_WORTH_A_PROGRESS_BAR = 10_000_000
+
+
+class UnavailableError(ModelError):
+    """The hub won't give this model. The message is the cause alone."""
+
+
+class UnreachableError(UnavailableError):
+    """The hub itself gives no answer, so no other model can be had either."""
+
+
+def endpoint() -> str:
+    """Read on each use, because huggingface_hub reads it once, perhaps before `.env` was loaded."""
+    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def list_files(repo: str) -> list[str]:
+    from huggingface_hub import HfApi
+
+    api = HfApi(endpoint())
+    answer: Future[list[str]] = Future()
+
+    def ask() -> None:
+        try:
+            files = api.model_info(repo, timeout=ANSWER_SECONDS).siblings or []
+            answer.set_result([file.rfilename for file in files])
+        except Exception as error:
+            answer.set_exception(error)
+
+    # A socket's timeout leaves out the name lookup and starts anew for each address. A thread has one deadline.
+    with _asking_for(repo):
+        threading.Thread(target=ask, daemon=True).start()
+        return answer.result(ANSWER_SECONDS)
+
+
+def download(repo: str, file: str, folder: Path) -> Path:
+    """Put one file of `repo` in `folder`, which the caller has locked."""
+    from huggingface_hub import hf_hub_download
+
+    for left_by_a_killed_run in folder.rglob("*.incomplete"):
+        left_by_a_killed_run.unlink()
+    progress = _progress_class(f"Downloading {repo}")
+    with _asking_for(repo):
+        return Path(hf_hub_download(repo, file, local_dir=folder, endpoint=endpoint(), tqdm_class=progress))
+
+
+@contextmanager
+def _asking_for(repo: str) -> Iterator[None]:
+    """Keep the hub's warnings off the screen, and make one line of whatever goes wrong."""
+    warnings.filterwarnings("ignore", "Not enough free disk space")
+    hub_logger = logging.getLogger("huggingface_hub")
+    level = hub_logger.level
+    hub_logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    except Exception as error:  # The hub's failures share no base, and differ between its versions.
+        if (
+            isinstance(error, OSError)
+            and error.errno
+            and not isinstance(error, ConnectionError | TimeoutError)
+        ):
+            raise  # The disk, not the network.
+        raise _explain(error, repo) from error
+    finally:
+        hub_logger.setLevel(level)
+
+
+def _explain(error: Exception, repo: str) -> UnavailableError:
+    from huggingface_hub import constants
+
+    host = re.sub(r"//.*@", "//", endpoint())  # A mirror's address may hold a password.
+    if constants.HF_HUB_OFFLINE:
+        return UnreachableError(f"Can't download {repo} while HF_HUB_OFFLINE is set")
+    for cause in (error, error.__cause__):
+        if status := getattr(getattr(cause, "response", None), "status_code", None):
+            hint = ": a wrong name, or one that needs HF_TOKEN" if status in (401, 404) else ""
+            return UnavailableError(f"Can't download {repo}: {host} answers HTTP {status}{hint}")
+    return UnreachableError(f"Can't download {repo}: no usable answer from {host} ({type(error).__name__})")
+
+
+def _progress_class(task: str) -> Any:
+    """What huggingface_hub takes for a progress bar. It draws nothing."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Progress(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **{**options, "disable": True})  # type: ignore[no-untyped-call]
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            if self.total and self.total >= _WORTH_A_PROGRESS_BAR:
+                report_progress(task, int(self.n), int(self.total))
+
+        def update_transfer(self, n: float) -> None:
+            """Without this method, Xet downloads open a second bar for bytes on the wire."""
+
+    return Progress

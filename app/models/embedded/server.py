@@ -1,0 +1,129 @@
+"""Starting a server for a model, once in a process."""
+
+import atexit
+import json
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from http.client import HTTPConnection
+from pathlib import Path
+
+from app.models.embedded.header import read_header
+from app.models.embedded.sources import find_model
+from util.errors import FormatError, LongtalkError, ModelError, UsageError
+from util.notices import logger
+
+# A CPU reads a prompt slowly, and a resumed session has to be read whole. Tool schemas need the extra room.
+DEFAULT_WINDOW = 2048
+DEFAULT_WINDOW_WITH_TOOLS = 4096
+MIN_WINDOW = 256
+MAX_REPLY = 512
+
+_CHINESE_SAMPLE = "我们今天晚上一起做饭，你喜欢吃什么？这个问题需要时间。"
+
+
+@dataclass(frozen=True)
+class Server:
+    """A running OpenAI-compatible endpoint, and what its model can do."""
+
+    base_url: str
+    api_key: str = field(repr=False)
+    name: str
+    context_window: int
+    max_reply: int
+    uses_tools: bool
+    knows_chinese: bool
+
+
+_servers: dict[tuple[str | None, int | None], Server] = {}
+_starting = threading.Lock()
+
+
+def serve(source: str | None = None, context_window: int | None = None) -> Server:
+    """The server for `source`: a path, `owner/repo`, `owner/repo/file.gguf`, or None for the default."""
+    if context_window is not None and context_window < MIN_WINDOW:
+        raise UsageError(f"A context window of {context_window} is too small. Give at least {MIN_WINDOW}.")
+    key = (source or None, context_window)
+    with _starting:
+        if key not in _servers:
+            _servers[key] = _start(find_model(source), context_window)
+        return _servers[key]
+
+
+def _start(path: Path, wanted_window: int | None) -> Server:
+    header = read_header(path)
+    name = re.sub(r"[-._](I?Q\d\w*|B?F16|F32)$", "", path.stem, flags=re.IGNORECASE)
+    uses_tools = "tools" in header.chat_template and "tool_call" in header.chat_template
+    default_window = DEFAULT_WINDOW_WITH_TOOLS if uses_tools else DEFAULT_WINDOW
+    window = min(wanted_window or default_window, header.trained_window)
+    if wanted_window and window < wanted_window:
+        logger.warning("%s takes at most %d tokens, so that is its context window.", name, window)
+    max_reply = min(window // 4, MAX_REPLY)
+    api_key = secrets.token_urlsafe(32)
+    address = _launch(path, name=name, api_key=api_key, context_window=window, max_reply=max_reply)
+    return Server(
+        f"{address}/v1", api_key, name, window, max_reply, uses_tools, _knows_chinese(address, api_key)
+    )
+
+
+def _launch(path: Path, **settings: str | int) -> str:
+    """Run the host until this process ends, and return its address."""
+    with tempfile.TemporaryFile() as log:
+        host = subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("host.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            # Ctrl-C is meant for the reply, and must not reach the server.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        atexit.register(_stop, host)
+        assert host.stdin and host.stdout
+        # The key goes through the pipe, since other users can read a command line.
+        with suppress(OSError):
+            host.stdin.write(json.dumps({"path": str(path), **settings}).encode() + b"\n")
+            host.stdin.flush()
+        for line in host.stdout:
+            if line.startswith(b"http://"):
+                return line.decode().strip()
+        _stop(host)
+        log.seek(0)
+        raise _load_error(path, log.read().decode(errors="replace"))
+
+
+def _stop(host: subprocess.Popen[bytes]) -> None:
+    host.kill()
+    # Leaving the block closes the pipes and collects the process.
+    with suppress(OSError), host:
+        pass
+
+
+def _load_error(path: Path, log: str) -> LongtalkError:
+    if architecture := re.search(r"unknown model architecture: ('.*')", log):
+        return ModelError(
+            f"{path} has the architecture {architecture[1]}, which llama.cpp doesn't know. "
+            "Upgrade xllamacpp, or choose another model."
+        )
+    if re.search(r"not within the file bounds|failed to read", log):
+        return FormatError(f"{path} is cut short or damaged. Download it again.")
+    told = re.search(
+        r"error loading model: (.+)|(GGML_ASSERT.+|failed to allocate.+)|^(\w+Error: .+)", log, re.M
+    )
+    reason = told[told.lastindex or 0].strip()[:200] if told else "it stopped without a reason"
+    return ModelError(f"llama.cpp can't run {path}: {reason}. Try another model or a smaller context window.")
+
+
+def _knows_chinese(address: str, api_key: str) -> bool:
+    """A model that was taught Chinese has whole words for it; the others spell each character in bytes."""
+    # http.client, unlike the clients above it, never sends loopback traffic to a proxy.
+    with closing(HTTPConnection(address.removeprefix("http://"), timeout=60)) as connection:
+        body = json.dumps({"content": _CHINESE_SAMPLE})
+        connection.request("POST", "/tokenize", body, {"Authorization": f"Bearer {api_key}"})
+        tokens = json.load(connection.getresponse())["tokens"]
+    return len(tokens) <= len(_CHINESE_SAMPLE)
