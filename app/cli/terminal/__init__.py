@@ -1,0 +1,1 @@
+"""The terminal: what a person sees and types. Nothing here knows of models or histories."""

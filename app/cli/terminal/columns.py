@@ -1,0 +1,43 @@
+"""Fitting plain text into columns. Listings run to thousands of rows, too many for rich's tables."""
+
+from collections.abc import Sequence
+
+GAP = "  "
+
+
+def width_of(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def shorten(text: str, width: int) -> str:
+    if width_of(text) <= width:
+        return text
+    if text.isascii():
+        return text[: max(width - 1, 0)] + "…"
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, max(width - 1, 0)).rstrip() + "…"
+
+
+def squeeze(widths: Sequence[int], room: int) -> list[int]:
+    """Take from the widest columns until all of them fit in `room`, gaps included."""
+    room -= len(GAP) * (len(widths) - 1)
+    fitted = [min(width, max(room, 1)) for width in widths]
+    while sum(fitted) > max(room, len(fitted)):
+        fitted[fitted.index(max(fitted))] -= 1
+    return fitted
+
+
+def align(rows: Sequence[Sequence[str]], room: int) -> list[str]:
+    """One line for each row, none wider than `room`."""
+    widths = squeeze([max(map(width_of, column)) for column in zip(*rows, strict=True)], room)
+    return [GAP.join(map(_fill, row, widths)).rstrip() for row in rows]
+
+
+def _fill(cell: str, width: int) -> str:
+    cell = shorten(cell, width)
+    return cell + " " * (width - width_of(cell))

@@ -1,0 +1,217 @@
+"""The prompt: everything that a person types comes through here."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, is_done, is_searching
+from prompt_toolkit.input import create_input
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
+from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
+from prompt_toolkit.keys import Keys
+from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Window
+from prompt_toolkit.output import create_output
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.utils import is_dumb_terminal
+
+from app.cli.terminal.columns import shorten
+from app.cli.terminal.display import OpenPrompt
+from app.cli.terminal.harmless import one_line
+from app.cli.terminal.input_history import InputHistory
+
+# No finger follows Enter with another key this quickly, so whatever does was pasted.
+_PASTE_GAP_SECONDS = 0.01
+
+
+class Keyboard:
+    """`commands` maps names to descriptions. `status` is called at each redraw, so keep it cheap."""
+
+    def __init__(
+        self, commands: Mapping[str, str], status: Callable[[], str], history_file: Path | None = None
+    ) -> None:
+        self._commands = {f"/{name.removeprefix('/')}": about for name, about in commands.items()}
+        self._status = status
+        self._history = InputHistory(history_file)
+        self._input = create_input()
+        self._output = create_output(always_prefer_tty=True)
+        if isinstance(self._output, Vt100_Output):
+            # Asking where the cursor is costs a round trip, and the answer can land amid typed text.
+            self._output.enable_cpr = False
+        self._holding = False
+        self._prompt_is_drawn = False
+        self._session = self._chat_session()
+
+    def read(self) -> str:
+        """The next message. Ctrl-D on an empty line raises EOFError."""
+        with self.holding():
+            store_typeahead(self._input, self._waiting_keys())
+            return self._ask(self._session)
+
+    def confirm(self, question: str) -> bool:
+        """Ask for a yes. What was typed before the question can't answer it, and is kept for `read`."""
+        with self.holding():
+            typed_ahead = get_typeahead(self._input) + self._waiting_keys()
+            try:
+                answer = self._ask(self._new_session(f"{one_line(question)} [y/N] "))
+            except EOFError:
+                return False
+            finally:
+                store_typeahead(self._input, typed_ahead + get_typeahead(self._input))
+        return answer.strip().lower() in {"y", "yes"}
+
+    def remember(self, lines: Iterable[str]) -> None:
+        """Put `lines`, oldest first, within reach of the up arrow. They aren't saved."""
+        self._history.remember(lines)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Keep what is typed, unseen, for the next `read`. Ctrl-C still interrupts. Wrap the whole chat."""
+        if self._holding:
+            yield
+            return
+        with _no_echo(self._input.fileno()):
+            # Until now the terminal was turning each Enter into a line feed.
+            keys = [KeyPress(Keys.Enter, "\r") if k.key == Keys.ControlJ else k for k in self._waiting_keys()]
+            store_typeahead(self._input, keys)
+            self._holding = True
+            try:
+                self._mark_pastes()
+                yield
+            finally:
+                self._holding = False
+                self._output.disable_bracketed_paste()
+                self._output.flush()
+
+    def _mark_pastes(self) -> None:
+        if not is_dumb_terminal():
+            self._output.enable_bracketed_paste()
+            self._output.flush()
+
+    def _waiting_keys(self) -> list[KeyPress]:
+        keys: list[KeyPress] = []
+        while more := self._input.read_keys():
+            keys += more
+        return keys
+
+    def _ask(self, session: PromptSession[str]) -> str:
+        app = session.app
+        self._prompt_is_drawn = False
+        with ExitStack() as stack:
+            stack.callback(self._mark_pastes)  # A prompt turns the marks off as it closes.
+            if is_dumb_terminal():
+                return session.prompt()
+            prompt = stack.enter_context(OpenPrompt(wake=app.invalidate))
+
+            def before_render(_: object) -> None:
+                self._prompt_is_drawn = True
+                prompt.flush(make_room=app.renderer.erase)
+
+            app.before_render.add_handler(before_render)
+            stack.callback(app.before_render.remove_handler, before_render)
+            # Bytes that weren't text arrive as lone surrogates, which nothing downstream could encode.
+            return session.prompt().encode(errors="replace").decode()
+
+    def _new_session(self, message: str, history: InputHistory | None = None) -> PromptSession[str]:
+        # prompt_toolkit falls back to its plain prompt only when it picks the output itself.
+        output = None if is_dumb_terminal() else self._output
+        return PromptSession([("bold", message)], history=history, input=self._input, output=output)
+
+    def _chat_session(self) -> PromptSession[str]:
+        session = self._new_session("> ", self._history)
+        session.multiline = True
+        session.prompt_continuation = "  "
+        session.tempfile_suffix = ".md"
+        session.completer = _CommandCompleter(self._commands)
+        session.complete_while_typing = Condition(lambda: _is_command_name(session.default_buffer.text))
+        session.key_bindings = self._key_bindings()
+        # prompt_toolkit's own toolbar stays hidden unless it may ask where the cursor is.
+        status = Window(FormattedTextControl(self._status_line), height=1, style="fg:ansibrightblack")
+        session.layout.container = HSplit([session.layout.container, ConditionalContainer(status, ~is_done)])
+        return session
+
+    def _status_line(self) -> str:
+        return shorten(one_line(self._status()), self._output.get_size().columns - 1)
+
+    def _key_bindings(self) -> KeyBindings:
+        keys = KeyBindings()
+
+        @keys.add("enter", filter=~is_searching)
+        def send(event: KeyPressEvent) -> None:
+            buffer = event.current_buffer
+            if self._is_amid_paste(event):
+                buffer.insert_text("\n")
+            elif buffer.text.strip():
+                buffer.validate_and_handle()
+
+        @keys.add("escape", "enter", filter=~is_searching)
+        @keys.add("c-j", filter=~is_searching)
+        def new_line(event: KeyPressEvent) -> None:
+            event.current_buffer.insert_text("\n")
+
+        @keys.add("tab", filter=Condition(lambda: not _is_command_name(self._session.default_buffer.text)))
+        def indent(event: KeyPressEvent) -> None:
+            event.current_buffer.insert_text("\t")
+
+        @keys.add("c-c", filter=~is_searching)
+        def clear(event: KeyPressEvent) -> None:
+            event.current_buffer.reset()
+
+        @keys.add("c-x", "c-e")
+        def edit(event: KeyPressEvent) -> None:
+            event.current_buffer.open_in_editor(validate_and_handle=False)
+
+        return keys
+
+    def _is_amid_paste(self, event: KeyPressEvent) -> bool:
+        """Whether this Enter is a line break in a paste that the terminal didn't mark as one."""
+        # Keys held during a reply also come all at once, but there each Enter was meant.
+        if not self._prompt_is_drawn or event.current_buffer.text.partition(" ")[0] in self._commands:
+            return False
+        queue = event.key_processor.input_queue
+        if len(queue) < 2:
+            time.sleep(_PASTE_GAP_SECONDS)
+            queue.extend(self._waiting_keys())
+        if queue and queue[0].key == Keys.ControlJ:  # the second half of CRLF
+            queue.popleft()
+        return bool(queue) and (not isinstance(queue[0].key, Keys) or queue[0].key in (Keys.Enter, Keys.Tab))
+
+
+class _CommandCompleter(Completer):
+    def __init__(self, commands: Mapping[str, str]) -> None:
+        self._commands = commands
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        typed = document.text_before_cursor
+        for name, about in self._commands.items():
+            if _is_command_name(typed) and name.startswith(typed):
+                yield Completion(name, -len(typed), display_meta=about)
+
+
+def _is_command_name(text: str) -> bool:
+    return text.startswith("/") and not any(map(str.isspace, text))
+
+
+@contextmanager
+def _no_echo(descriptor: int) -> Iterator[None]:
+    """Have the terminal queue keys untouched, and keep them through a Ctrl-C."""
+    if sys.platform == "win32" or not sys.stdin.isatty():  # Windows echoes only what a program reads.
+        yield
+        return
+    import termios
+    from tty import IFLAG, LFLAG
+
+    before = termios.tcgetattr(descriptor)
+    quiet = termios.tcgetattr(descriptor)
+    quiet[IFLAG] &= ~termios.ICRNL
+    quiet[LFLAG] = quiet[LFLAG] & ~(termios.ECHO | termios.ICANON) | termios.NOFLSH
+    termios.tcsetattr(descriptor, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal may have hung up.
+            termios.tcsetattr(descriptor, termios.TCSANOW, before)

@@ -1,0 +1,208 @@
+"""Headings, lists, quotes, code and tables, recognised a line at a time."""
+
+import re
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field, replace
+
+from rich.text import Text
+
+from app.cli.terminal.harmless import harmless
+from app.cli.terminal.markdown.code import CodeBlock
+from app.cli.terminal.markdown.inline import render_inline
+from app.cli.terminal.markdown.tables import Table
+from app.cli.terminal.markdown.wrapping import wrap
+
+_LINE_START = re.compile(
+    r"(?P<quotes>(?: {0,3}> ?)*)(?P<indent> *)(?:(?P<bullet>[-*+] +)|(?P<number>\d{1,9}[.)] +))?(?P<hashes>#{1,6} +)?"
+)
+_RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
+_ONLY_MARKS = re.compile(r"[-*+_#>`~|:.)\d\s]*")
+
+# A line longer than this is taken in pieces, which bounds both the live rows and the work of redrawing them.
+_PIECE = 600
+_LONGEST_UNBROKEN = 4000  # for code and table rows, which suffer from being cut
+
+
+@dataclass(frozen=True)
+class _Line:
+    """A source line that is partly shown. `rest` is rendered, but hasn't filled a row yet."""
+
+    margin: Text
+    next_margin: Text
+    style: str = ""
+    literal: bool = False
+    rest: Text = field(default_factory=Text)
+
+
+class MarkdownStream:
+    """Takes Markdown in any chunks, and returns each row once, when nothing more can change it."""
+
+    def __init__(self, width: Callable[[], int]) -> None:
+        self._width = width
+        self._unread = ""
+        self._line: _Line | None = None
+        self._code: CodeBlock | None = None
+        self._table: Table | None = None
+        self._maybe_heading = ""  # a line with a | in it; only the next one tells whether a table begins
+        self._in_list = False
+        self._started = False
+        self._gap_owed = False
+        self._rows: list[Text] = []
+
+    def feed(self, text: str) -> list[Text]:
+        *lines, unfinished = (self._unread + harmless(text)).split("\n")
+        for line in lines:
+            self._read_line(self._read_pieces(line))
+        self._unread = self._read_pieces(unfinished)
+        return self._take_rows()
+
+    def pause(self) -> list[Text]:
+        """The rows of all that has come. The block under way carries on afterwards."""
+        unread = self._unread
+        undecided = _ONLY_MARKS.fullmatch(unread) or CodeBlock.is_opening(unread) or self._is_row(unread)
+        if self._line or not undecided:
+            self._unread = ""
+            self._read_piece(unread)
+            self._end_row()
+        elif self._table:
+            self._emit(self._table.release(self._width(), more_to_come=True))
+        return self._take_rows()
+
+    def end(self) -> list[Text]:
+        if self._unread or self._line:
+            self._read_line(self._unread)
+        self._unread = ""
+        self._end_table()
+        return self._take_rows()
+
+    def preview(self) -> list[Text]:
+        """How the unfinished part would look if the text ended here."""
+        ending = copy(self)
+        ending._code, ending._table, ending._rows = copy(self._code), copy(self._table), []
+        if not self._line and CodeBlock.is_opening(self._unread):
+            ending._unread = ""  # Half a language's name would set off a search for its lexer.
+        width = self._width()
+        return [part for row in ending.end() for part in wrap(_without_tabs(row), width)]
+
+    def _read_pieces(self, source: str) -> str:
+        """Read the beginning of an overlong line, and return the remainder."""
+        while len(source) > (limit := _LONGEST_UNBROKEN if self._code or self._is_row(source) else _PIECE):
+            cut = _place_to_cut(source[:limit])
+            self._read_piece(source[:cut])
+            source = source[cut:]
+        return source
+
+    def _is_row(self, source: str) -> bool:
+        return not self._line and source[:_PIECE].lstrip().startswith("|")
+
+    def _read_line(self, line: str) -> None:
+        if self._line:
+            self._read_piece(line)
+            self._end_row()
+        elif self._code:
+            closing = self._code.is_closing(line)
+            # Left for the terminal to wrap, so that it is copied as one line.
+            self._emit([Text(line, "dim") if closing else self._code.highlight(line)])
+            self._code = None if closing else self._code
+        elif self._table and "|" in line:
+            self._emit(self._table.add(line, self._width()))
+        elif self._maybe_heading and Table.begins_with(self._maybe_heading, line):
+            self._table, self._maybe_heading = Table(self._maybe_heading, line), ""
+        else:
+            self._end_table()
+            self._begin_block(line)
+        self._line = None
+
+    def _begin_block(self, line: str) -> None:
+        if not line.strip():
+            self._gap_owed = self._started
+        elif code := CodeBlock.opened_by(line):
+            self._code = code
+            self._emit([Text(line, "dim")])
+        elif _RULE.fullmatch(line):
+            self._emit([Text("─" * self._width(), "dim")])
+        elif "|" in line:
+            self._maybe_heading = line
+        else:
+            self._read_prose(line)
+
+    def _end_table(self) -> None:
+        table, line = self._table, self._maybe_heading
+        self._table, self._maybe_heading = None, ""
+        if table:
+            self._emit(table.release(self._width()))
+        if line:
+            self._read_prose(line)
+
+    def _read_prose(self, line: str) -> None:
+        self._read_piece(line)
+        self._end_row()
+        self._line = None
+
+    def _read_piece(self, source: str) -> None:
+        source = source.expandtabs(4)
+        line = self._line
+        if not line:
+            self._end_table()
+            line, source = self._begin_line(source)
+        piece = Text(source) if line.literal else render_inline(source)
+        piece.stylize(line.style)
+        *full, rest = wrap(line.rest + piece, self._width() - line.margin.cell_len)
+        for row in full:
+            self._emit([line.margin + row])
+            line = replace(line, margin=line.next_margin)
+        self._line = replace(line, rest=rest)
+
+    def _end_row(self) -> None:
+        if line := self._line:
+            row = line.margin + line.rest
+            row.rstrip()
+            if line.rest.plain.strip() or line.margin is not line.next_margin:
+                self._emit([row])
+            self._line = replace(line, margin=line.next_margin, rest=Text())
+
+    def _begin_line(self, source: str) -> tuple[_Line, str]:
+        """Read the marks that start a line. Returns how to lay it out, and its text."""
+        start = _LINE_START.match(source)
+        if self._code or not start:
+            return _Line(Text(), Text(), literal=True), source
+        marker = "• " if start["bullet"] else f"{start['number'].strip()} " if start["number"] else ""
+        self._in_list = bool(marker) or (self._in_list and bool(start["indent"]))
+        is_code = len(start["indent"]) >= 4 and not self._in_list
+        deepest = self._width() // 2
+        lead = ("▌ " * start["quotes"].count(">") + start["indent"])[:deepest]
+        margin = Text.assemble((lead, "dim"), marker)
+        next_margin = Text.assemble((lead, "dim"), " " * len(marker))
+        if is_code:
+            return _Line(margin, next_margin, literal=True), source[start.end("indent") :]
+        level = (start["hashes"] or "").count("#")
+        style = "" if not level else "bold underline" if level <= 2 else "bold"
+        return _Line(margin, next_margin, style), source[start.end() :]
+
+    def _emit(self, rows: list[Text]) -> None:
+        # Blank lines wait for text to follow them, so none leads, trails or doubles.
+        if rows:
+            self._rows += [Text(), *rows] if self._gap_owed else rows
+            self._started, self._gap_owed = True, False
+
+    def _take_rows(self) -> list[Text]:
+        rows, self._rows = self._rows, []
+        return rows
+
+
+def _place_to_cut(source: str) -> int:
+    """After the last space or Chinese stop that is outside emphasis, code and links, if there is one."""
+    stops = [stop.end() for stop in re.finditer("[ ，。]", source) if stop.end() > len(source) // 4]
+    for stop in reversed(stops):
+        head = source[:stop]
+        marks = (head.count("`"), head.count("**"), head.lstrip("* ").count("*"), head.count("~~"))
+        if not any(count % 2 for count in marks) and head.count("[") <= head.count("]"):
+            return stop
+    return stops[-1] if stops else len(source)
+
+
+def _without_tabs(row: Text) -> Text:
+    row = row.copy()
+    row.expand_tabs(8)
+    return row

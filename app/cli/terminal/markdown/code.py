@@ -1,0 +1,47 @@
+"""A fenced block of code, coloured a line at a time."""
+
+import re
+
+from pygments.token import Comment, String
+from rich.syntax import Syntax
+from rich.text import Text
+
+_OPENING = re.compile(
+    r"(?P<lead>[ >]*(?:(?:[-*+]|\d{1,9}[.)]) +)?)(?P<fence>`{3,}(?!.*`)|~{3,}) *(?P<name>\S*)"
+)
+_THEME = Syntax.get_theme("ansi_dark")
+
+
+class CodeBlock:
+    def __init__(self, opening: re.Match[str]) -> None:
+        fence, deepest = opening["fence"], len(opening["lead"]) + 3
+        lead = "[ >]" if ">" in opening["lead"] else " "
+        self._closing = re.compile(rf"{lead}{{0,{deepest}}}{fence}{fence[0]}*\s*")
+        self._lexer = Syntax("", opening["name"] or "text").lexer
+        # The line that began a string or comment still open. It is all the context a lexer needs.
+        self._context = ""
+
+    @classmethod
+    def opened_by(cls, line: str) -> "CodeBlock | None":
+        opening = _OPENING.match(line)
+        return cls(opening) if opening else None
+
+    @staticmethod
+    def is_opening(line: str) -> bool:
+        return bool(_OPENING.match(line))
+
+    def is_closing(self, line: str) -> bool:
+        return bool(self._closing.fullmatch(line))
+
+    def highlight(self, line: str) -> Text:
+        if not self._lexer:
+            return Text(line)
+        source = f"{self._context}{line}\n"
+        tokens = [(kind, part) for kind, part in self._lexer.get_tokens(source) if part]
+        text = Text.assemble(*((part, _THEME.get_style_for_token(kind)) for kind, part in tokens))
+        start = len(self._context.expandtabs(4))
+        if text.plain != source.expandtabs(4):  # Colour is never worth a change to the code.
+            return Text(line)
+        still_open = tokens[-1][0] in String or tokens[-1][0] in Comment.Multiline
+        self._context = (self._context or source) if still_open else ""
+        return text[start:-1]

@@ -1,0 +1,69 @@
+"""Emphasis, code and links within one line."""
+
+import re
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from rich.text import Text
+
+from app.cli.terminal.harmless import harmless
+
+_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
+# CommonMark wants a space beside punctuation, so it misses the bold in **注意：**这样.
+_CJK_BOLD = re.compile(r"\*\*(?=[^*]*[^\x00-\x7f])([^*\s](?:[^*]*[^*\s])?)\*\*")
+
+
+class _Parser(MarkdownIt):
+    """Shows addresses as they were written, with no percent-encoding."""
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+    def normalizeLinkText(self, link: str) -> str:
+        return link
+
+
+# With HTML off, <div> and List<T> are ordinary text.
+_parser = _Parser("commonmark", {"html": False}).enable("strikethrough")
+
+
+def render_inline(source: str) -> Text:
+    text = Text()
+    opened: list[tuple[Token, int, bool]] = []
+    for token in _parser.parseInline(source)[0].children or []:
+        if token.nesting == 1:
+            literal = _is_literal(token, after=text.plain[-1:])
+            opened.append((token, len(text), literal))
+            text.append(token.markup if literal else "")
+        elif token.nesting == -1:
+            opener, start, literal = opened.pop()
+            if literal:
+                text.append(token.markup)
+            else:
+                text.stylize(_STYLES[token.tag], start)
+            if token.tag == "a":
+                _add_target(text, opener.attrs["href"], label=text.plain[start:])
+        elif token.type == "image":
+            text.append(_clean(token.content) or "image", _STYLES["a"])
+            _add_target(text, token.attrs["src"], label="")
+        elif token.type == "code_inline":
+            text.append(token.content, "cyan")
+        else:
+            for index, part in enumerate(_CJK_BOLD.split(_clean(token.content))):
+                text.append(part, "bold" if index % 2 else None)
+    return text
+
+
+def _is_literal(token: Token, after: str) -> bool:
+    """The marks in __init__ and 2*3*4 are nearly always meant as they stand."""
+    return token.markup == "__" or (token.markup in {"*", "**"} and after.isascii() and after.isalnum())
+
+
+def _add_target(text: Text, target: object, label: str) -> None:
+    if target not in (label, f"mailto:{label}"):
+        text.append(f" ({_clean(str(target))})", "dim")
+
+
+def _clean(decoded: str) -> str:
+    """An entity such as &#x202E; spells a character that wasn't in the source."""
+    return harmless(decoded).replace("\n", " ").replace("\t", " ")

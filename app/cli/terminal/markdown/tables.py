@@ -1,0 +1,89 @@
+"""A table that arrives a row at a time."""
+
+import re
+from itertools import zip_longest
+
+from rich.text import Text
+
+from app.cli.terminal.columns import GAP, squeeze
+from app.cli.terminal.markdown.inline import render_inline
+from app.cli.terminal.markdown.wrapping import wrap
+
+_DIVIDER = re.compile(r"(?<!\\)\|")
+_RULE = re.compile(r":?-+:?")
+# Columns are measured on this many rows. A longer table can't wait to be shown, so its later rows adapt.
+_MEASURED_ROWS = 20
+_ROOM_TO_GROW = 8
+_NARROWEST_COLUMN = 6
+
+
+class Table:
+    def __init__(self, heading: str, rule: str) -> None:
+        self._heading = [render_inline(cell) for cell in _split(heading)]
+        for cell in self._heading:
+            cell.stylize("bold")
+        self._flush_right = [cell.endswith(":") and not cell.startswith(":") for cell in _split(rule)]
+        self._held: tuple[list[Text], ...] = ()
+        self._widths: list[int] | None = None
+
+    @staticmethod
+    def begins_with(heading: str, rule: str) -> bool:
+        cells = _split(rule)
+        return "|" in rule and len(cells) == len(_split(heading)) and all(map(_RULE.fullmatch, cells))
+
+    def add(self, line: str, room: int) -> list[Text]:
+        cells, count = _split(line), len(self._heading)
+        # Markdown would drop surplus cells, which mostly come from a bare | in code.
+        cells = [*cells[: count - 1], " | ".join(cells[count - 1 :]), *[""] * count][:count]
+        self._held += ([render_inline(cell) for cell in cells],)
+        if self._widths is None and len(self._held) < _MEASURED_ROWS:
+            return []
+        return self.release(room, more_to_come=True)
+
+    def release(self, room: int, more_to_come: bool = False) -> list[Text]:
+        """Lay out the rows held so far. The first call settles the columns."""
+        held, self._held = self._held, ()
+        rows = []
+        if self._widths is None:
+            self._widths = self._measure(held, room, more_to_come)
+            if self._widths:
+                rule = Text(GAP.join("─" * width for width in self._widths), "dim")
+                rows = [*self._side_by_side(self._heading, self._widths), rule]
+            elif not held:
+                rows = wrap(Text(GAP).join(self._heading), room)
+        for cells in held:
+            rows += self._side_by_side(cells, self._widths) if self._widths else self._stacked(cells, room)
+        return rows
+
+    def _measure(self, held: tuple[list[Text], ...], room: int, more_to_come: bool) -> list[int]:
+        """The width of each column, or none at all if they can't be read side by side."""
+        wanted = [
+            max(2, *(cell.cell_len for cell in cells)) for cells in zip(self._heading, *held, strict=True)
+        ]
+        widths = squeeze(wanted, room)
+        if any(width < min(want, _NARROWEST_COLUMN) for width, want in zip(widths, wanted, strict=True)):
+            return []
+        spare = (room + len(GAP) - sum(widths)) // len(widths) - len(GAP) if more_to_come else 0
+        return [width + min(spare, _ROOM_TO_GROW) for width in widths]
+
+    def _side_by_side(self, cells: list[Text], widths: list[int]) -> list[Text]:
+        rows = []
+        for parts in zip_longest(*map(wrap, cells, widths), fillvalue=Text()):
+            row = Text()
+            for part, width, right in zip(parts, widths, self._flush_right, strict=True):
+                padding = " " * (width - part.cell_len)
+                row.append(Text.assemble(padding, part, GAP) if right else Text.assemble(part, padding, GAP))
+            row.rstrip()
+            rows.append(row)
+        return rows
+
+    def _stacked(self, cells: list[Text], room: int) -> list[Text]:
+        pairs = (Text.assemble(name, ": ", cell) for name, cell in zip(self._heading, cells, strict=True))
+        return [Text("─" * min(room, 8), "dim"), *(row for pair in pairs for row in wrap(pair, room))]
+
+
+def _split(line: str) -> list[str]:
+    cells = _DIVIDER.split(line.strip().removeprefix("|"))
+    if len(cells) > 1 and not cells[-1]:
+        cells.pop()
+    return [cell.strip().replace("\\|", "|") for cell in cells]

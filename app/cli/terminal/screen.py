@@ -1,0 +1,205 @@
+"""The one way the command writes to a person: results on stdout, everything else on stderr."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from app.cli.terminal.activity import Activity
+from app.cli.terminal.columns import align, shorten
+from app.cli.terminal.display import Display, OpenPrompt, undisturbed
+from app.cli.terminal.harmless import harmless, one_line
+from app.cli.terminal.reply import Reply
+from app.cli.terminal.stream import Stream
+from util.notices import logger
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+_RESULT_LINES = 3
+_GLIMPSE = 500  # characters: more than a row can show, and few enough to measure at no cost
+_PLAIN_PROGRESS_STEPS = 4
+
+
+class Screen:
+    """Text is never read as markup, and a pipe gets it exactly. Any thread may write at any time."""
+
+    def __init__(self) -> None:
+        self._out = Stream(sys.stdout)
+        self._err = Stream(sys.stderr)
+        self._display = Display(self._out, self._err, self._live_rows)
+        self._activity = Activity(self._err)
+        self._waits: list[str] = []
+        self._reply: Reply | None = None
+
+    @property
+    def is_terminal(self) -> bool:
+        """Whether stdout goes to a person."""
+        return self._out.is_terminal
+
+    def line(self, text: str | Text = "", style: str = "") -> None:
+        self._say(self._out, self._out.paint(text, style))
+
+    def note(self, text: str) -> None:
+        self._aside(text, "dim")
+
+    def warn(self, text: str) -> None:
+        self._aside(f"Warning: {text}", "yellow")
+
+    def error(self, text: str) -> None:
+        self._aside(f"Error: {text}", "red")
+
+    def markdown(self, text: str) -> None:
+        self._make_way()
+        message = self._new_reply()
+        message.write(text)
+        message.end_message()
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Aligned under headings on a terminal. A pipe gets the rows alone, whole and tab-separated."""
+        cells = [[one_line(str(cell)) for cell in row] for row in rows]
+        if self._out.is_terminal:
+            heading, *lines = align([columns, *cells], self._out.size.columns)
+            if heading:
+                lines.insert(0, self._out.paint(heading, "bold"))
+        else:
+            lines = ["\t".join(row) for row in cells]
+        if lines:
+            self._say(self._out, "\n".join(lines))
+
+    def highlighted(self, text: str, spans: Iterable[tuple[int, int]]) -> None:
+        """A line in which each `text[start:end]` stands out."""
+        painted, position = "", 0
+        for start, end in sorted(spans):
+            start, end = max(start, position), max(end, position)
+            painted += self._out.paint(text[position:start]) + self._out.paint(text[start:end], "bold yellow")
+            position = end
+        self._say(self._out, painted + self._out.paint(text[position:]))
+
+    def tool_step(self, name: str, args: Mapping[str, object], result: str, failed: bool = False) -> None:
+        """A call and the start of its result. In a reply, it ends the message that asked for it."""
+        arguments = (f"{key}={json.dumps(arg, ensure_ascii=False, default=str)}" for key, arg in args.items())
+        lines = result.strip().splitlines() or ["(nothing)"]
+        shown = [(f"✗ {name}" if failed else f"• {name}") + f"({', '.join(arguments)})"]
+        shown += [f"  {line}" for line in lines[:_RESULT_LINES]]
+        if len(lines) > _RESULT_LINES:
+            shown.append(f"  … {len(lines):,} lines in all")
+        width = self._err.size.columns
+        call, *outcome = (shorten(_glimpse(row), width) for row in shown)
+        if self._reply:
+            self._reply.end_message()
+        heading = self._err.paint(call, "red" if failed else "cyan")
+        self._say(self._err, heading + "\n" + self._err.paint("\n".join(outcome), "dim"))
+
+    @contextmanager
+    def reply(self) -> Iterator[Reply]:
+        """Show a reply as it arrives. However the block ends, what came stays, and its line is ended."""
+        reply = self._reply = self._new_reply()
+        try:
+            self._display.refresh()
+            yield reply
+        finally:
+            try:
+                reply.end_message()
+            finally:
+                self._reply = None
+                self._settle()
+
+    @contextmanager
+    def waiting(self, text: str) -> Iterator[None]:
+        self._waits.append(text)
+        try:
+            self._display.refresh()
+            yield
+        finally:
+            with undisturbed():
+                self._waits.remove(text)
+                self._settle()
+
+    @contextmanager
+    def showing_notices(self) -> Iterator[None]:
+        """Show what the library logs: warnings for good, work under way while it lasts."""
+        handler = _Forwarder(self._show_notice)
+        level, propagate = logger.level, logger.propagate
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+            logger.propagate = propagate
+            self._settle()
+
+    def _show_notice(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            self.warn(record.getMessage())
+        elif progress := getattr(record, "progress", None):
+            self._show_progress(*progress)
+        elif not OpenPrompt.current:
+            self._activity.status = record.getMessage()
+            self._display.refresh_soon()
+
+    def _show_progress(self, task: str, done: int, total: int) -> None:
+        share = done / total if done < total else 1.0
+        with undisturbed():
+            before = self._activity.tasks.get(task, 0.0)
+            self._activity.tasks[task] = share
+            if share == 1:
+                del self._activity.tasks[task]
+            self._display.refresh_soon()
+        if not self._err.is_smart and int(share * _PLAIN_PROGRESS_STEPS) > before * _PLAIN_PROGRESS_STEPS:
+            self.note(f"{task}: {int(share * 100)}%")
+
+    def _aside(self, text: str, style: str) -> None:
+        # Even when stderr is a file, it is a person who will read it.
+        self._say(self._err, self._err.paint(harmless(text), style))
+
+    def _say(self, stream: Stream, painted: str) -> None:
+        self._make_way()
+        # Piped text may have left its line unfinished on this very terminal.
+        mid_line = not stream.at_line_start or (stream.is_terminal and not self._out.at_line_start)
+        self._display.write(stream, ("\n" if mid_line else "") + painted + "\n")
+
+    def _make_way(self) -> None:
+        self._forget_status()
+        if reply := self._reply:
+            reply.pause()
+
+    def _new_reply(self) -> Reply:
+        return Reply(self._display, self._out, self._err, on_text=self._forget_status)
+
+    def _forget_status(self) -> None:
+        self._activity.status = ""
+
+    def _settle(self) -> None:
+        """Work that failed or was interrupted never reports its end, so its bar goes with the wait."""
+        with undisturbed():
+            self._activity.clear()
+            self._display.refresh()
+
+    def _live_rows(self) -> list[str]:
+        reply = self._reply
+        waiting_for = self._waits[-1] if self._waits else "Thinking…" if reply and reply.is_silent else ""
+        return (reply.live_rows() if reply else []) + self._activity.rows(waiting_for)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, show: Callable[[logging.LogRecord], None]) -> None:
+        super().__init__()
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._show(record)
+        except OSError:  # A notice that can't be shown is no reason to fail the work it speaks of.
+            self.handleError(record)
+
+
+def _glimpse(row: str) -> str:
+    return harmless(row[:_GLIMPSE]).replace("\n", " ").expandtabs(4)

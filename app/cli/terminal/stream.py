@@ -1,0 +1,78 @@
+"""Stdout or stderr, and what the thing at its far end can do."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from functools import cached_property
+from typing import TYPE_CHECKING, TextIO
+
+from app.cli.terminal.harmless import harmless
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+
+class Stream:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self.is_terminal = file.isatty()
+        self.is_smart = self.is_terminal and _understands_escape_codes()
+        self.at_line_start = True
+
+    @property
+    def size(self) -> os.terminal_size:
+        """Asked afresh each time, as windows get resized."""
+        try:
+            size = os.get_terminal_size(self._file.fileno())
+        except OSError:
+            return shutil.get_terminal_size()
+        return size if all(size) else shutil.get_terminal_size()
+
+    def write(self, data: str) -> None:
+        """Send `data` as it is: in a terminal's own encoding, and in UTF-8 to anything else."""
+        if buffer := getattr(self._file, "buffer", None):
+            self._file.flush()
+            encoding = self._file.encoding if self.is_terminal else "utf-8"
+            unsent = memoryview(data.encode(encoding, "replace"))
+            while unsent:  # Under PYTHONUNBUFFERED, a write may take only part.
+                unsent = unsent[buffer.write(unsent) :]
+        else:
+            self._file.write(data)
+        self._file.flush()
+
+    def paint(self, text: str | Text, style: str = "") -> str:
+        """What to write in order to show `text`: harmless on a terminal, styled on a smart one."""
+        plain = text if isinstance(text, str) else text.plain
+        if not self.is_terminal:
+            return plain
+        if not self.is_smart or (isinstance(text, str) and not style):
+            return harmless(plain)
+
+        from rich.color import ColorSystem
+        from rich.text import Text
+
+        painted = []
+        for part, look, _ in Text.assemble(text, end="").render(self._console):
+            look = self._console.get_style(style or "none") + look
+            if os.environ.get("NO_COLOR"):
+                look = look.without_color
+            # The sixteen standard colours follow the user's theme, light or dark.
+            painted.append(look.render(harmless(part), color_system=ColorSystem.STANDARD))
+        return "".join(painted)
+
+    @cached_property
+    def _console(self) -> Console:
+        from rich.console import Console
+
+        return Console(file=self._file)
+
+
+def _understands_escape_codes() -> bool:
+    if sys.platform == "win32":
+        from rich.console import detect_legacy_windows
+
+        return not detect_legacy_windows()
+    return os.environ.get("TERM", "").lower() not in {"dumb", "unknown"}
