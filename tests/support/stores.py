@@ -2,9 +2,34 @@
 
 import pytest
 
+from tests.support.postgres import NOT_INSTALLED, find_programs, running_postgres
 from util.history import open_history
 
-STORES = ["memory", "file"]
+STORES = ["memory", "file", "sqlite", "postgres"]
+
+
+def on_stores(*names):
+    """Run a test that uses `place` or `opener` on these stores alone."""
+    return pytest.mark.parametrize("place", names, indirect=True)
+
+
+on_lasting_stores = on_stores("file", "sqlite", "postgres")
+on_sql_stores = on_stores("sqlite", "postgres")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server of this test process's own, started when the first test needs it."""
+    if find_programs() is None:
+        pytest.skip(NOT_INSTALLED)
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    with postgres.database() as url:
+        yield url
 
 
 @pytest.fixture(params=STORES)
@@ -15,6 +40,10 @@ def place(request, tmp_path, monkeypatch):
 
         monkeypatch.setattr(memory, "PROCESS_STORE", memory.MemoryStore())
         return "memory", None
+    if request.param == "sqlite":
+        return "sql", f"sqlite:///{tmp_path / 'chats' / 'chats.db'}"
+    if request.param == "postgres":
+        return "sql", request.getfixturevalue("postgres_url")
     return "file", tmp_path / "chats"
 
 
