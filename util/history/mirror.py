@@ -28,18 +28,22 @@ _in_use: WeakValueDictionary[Hashable, "Mirror"] = WeakValueDictionary()
 _recent: OrderedDict[Hashable, "Mirror"] = OrderedDict()
 
 
-def session_of(history: AnyHistory, key: Hashable = None) -> Session:
-    """The session behind a history. `key` tells that a new object is the same conversation as before."""
+def session_of(history: AnyHistory, source: object = None, session_id: str | None = None) -> Session:
+    """The session behind a history.
+
+    A `source` that makes a new object for each call is named with the `session_id` that it was given, so
+    that the conversation keeps its mirror.
+    """
     if isinstance(history, LoggedHistory):
         return history._session
     if not isinstance(history, list | BaseChatMessageHistory):
         raise UsageError(
             f"A {type(history).__name__} is no history. Give a BaseChatMessageHistory or a list of messages."
         )
-    # A mirror holds its history, so no other object can get that id while the mirror lives.
-    key = id(history) if key is None else key
+    owner = history if source is None else source
+    key = (id(owner), session_id)
     with _lock:
-        mirror = _in_use.get(key) or Mirror(history)
+        mirror = _in_use.get(key) or Mirror(history, owner)
         mirror.history = history
         _in_use[key] = _recent[key] = mirror
         _recent.move_to_end(key)
@@ -53,8 +57,9 @@ def messages_of(history: AnyHistory) -> list[BaseMessage]:
 
 
 class Mirror(Session):
-    def __init__(self, history: AnyHistory) -> None:
+    def __init__(self, history: AnyHistory, owner: object) -> None:
         super().__init__(MemoryStore().log("mirror"))
+        self._owner = owner  # held, so that no other object can get its id
         self.history = history
         self._mirrored: list[tuple[str, object]] = []
 

@@ -29,7 +29,8 @@ class Session:
         self._lock = threading.RLock()
         self._stamp: str | None = None
         self._tip = Tip(Head(), 0, 0)
-        self._forget_tail()
+        self._tail: list[Entry] = []
+        self._tail_is_whole = False
 
     def catch_up(self) -> None:
         """Take in changes that the log can't know of. Only a mirror of a stock history has any."""
@@ -66,11 +67,11 @@ class Session:
             self._tail, self._tail_is_whole = seen[::-1], whole
             return self._tail[0 if whole else 1 :]
 
-    def last_turn(self) -> list[Entry]:
-        """The last question and all after it."""
+    def last_turn(self, before: int | None = None) -> list[Entry]:
+        """The last question and all after it; or the turn that ends at the visible message `before`."""
         turn: list[Entry] = []
         lead = self.head().view.lead
-        for entry in takewhile(lambda entry: entry.id != lead, self.backwards()):
+        for entry in takewhile(lambda entry: entry.id != lead, self.backwards(before)):
             turn.append(entry)
             if entry.role == "human":
                 break
@@ -90,7 +91,7 @@ class Session:
             records: list[Record] = []
             _, last_id, unmarked = self._tip
             for index, form in enumerate(forms):
-                time = (times and times[index]) or now()
+                time = (times[index] if times else None) or now()
                 records.append(make_record(self.log, last_id + len(records) + 1, time, form, estimate))
                 head, unmarked = advance(head, records[-1:]), unmarked + 1
                 if unmarked >= CHECKPOINT_EVERY:
@@ -107,6 +108,18 @@ class Session:
     def set_state(self, **fields: Any) -> None:
         if replace(state := self.head().state, **fields) != state:
             self.amend("state", lambda head: replace(head, state=replace(head.state, **fields)))
+
+    def change_pins(self, change: Callable[[tuple[str, ...]], tuple[str, ...]]) -> None:
+        self.amend(
+            "state", lambda head: replace(head, state=replace(head.state, pins=change(head.state.pins)))
+        )
+
+    def withhold_last_turn(self) -> None:
+        """Keep the last turn in the history, but out of every later request."""
+        with self._writing() as head:
+            if turn := self.last_turn():
+                withheld = (*head.view.withheld, (turn[0].id, turn[-1].id + 1))
+                self._mark("state", replace(head, view=replace(head.view, withheld=withheld)))
 
     def hide_all(self) -> None:
         """Start afresh, in a way that `undo` can reverse."""
@@ -174,5 +187,4 @@ class Session:
                 yield Entry(self.log, record)
 
     def _forget_tail(self) -> None:
-        self._tail: list[Entry] = []
-        self._tail_is_whole = False
+        self._tail, self._tail_is_whole = [], False

@@ -1,0 +1,162 @@
+"""Making one message smaller: its head and tail stay, with a marker between them."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from util.history.content import kept_ends
+from util.history.entry import Entry
+from util.history.records import text_of
+from util.window.count import Meter
+from util.window.plain import encodable, joined, plain
+
+DEFAULT_CLIP_CHARS = 10_000
+REFERENCE_CHARS = 320
+# No message may take more than this part of the budget once the window is full.
+SHARES = 3
+# Stored text longer than this for each token of the budget can't fit, so its middle is never read.
+CHARS_PER_TOKEN = 8
+
+# Entries live as long as a session caches its tail, and their forms with them.
+_forms: WeakKeyDictionary[Entry, tuple[object, dict[bool, BaseMessage]]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Text:
+    """A text, or just its two ends."""
+
+    head: str
+    tail: str
+    length: int
+
+    @classmethod
+    def whole(cls, text: str) -> "Text":
+        return cls(text, text, len(text))
+
+    def clipped(self, chars: int, stored_as: int | None = None) -> str:
+        """At most `chars` long, cut at line ends where that costs little."""
+        if self.length <= chars and len(self.head) == self.length:
+            return self.head
+        room = chars - len(self._marker(self.length, stored_as))
+        if room < 0:
+            return self.head[: max(0, chars - 1)] + "…"
+        head = self.head[: room - room // 2]
+        tail = self.tail[max(0, len(self.tail) - room // 2) :]
+        if (end := head.rfind("\n")) > len(head) // 2:
+            head = head[:end]
+        if 0 <= (start := tail.find("\n")) < len(tail) // 2:
+            tail = tail[start + 1 :]
+        return head + self._marker(len(head), stored_as) + tail
+
+    def _marker(self, shown: int, stored_as: int | None) -> str:
+        way = ""
+        if stored_as is not None:
+            way = f' Get the rest with read_output(id={stored_as}, start={shown}), or with find="text".'
+        return f"\n[… clipped: {self.length:,} characters in all.{way}]\n"
+
+
+class Clipper:
+    """The forms in which a stored message is sent. They ignore corrected counts, so they hold still."""
+
+    def __init__(self, meter: Meter, budget: int, clip_chars: int, readable: bool) -> None:
+        self._meter = meter
+        self._budget = budget
+        self._share = budget // SHARES
+        self._clip_chars = clip_chars
+        self._readable = readable  # the model has read_output
+        self._settings = (meter.counter, budget, clip_chars, readable)
+
+    def form(self, entry: Entry, shrunk: bool = False) -> BaseMessage:
+        settings, forms = _forms.get(entry) or (None, {})
+        if settings != self._settings:
+            _, forms = _forms[entry] = (self._settings, {})
+        if shrunk not in forms:
+            forms[shrunk] = self._shrunk(entry) if shrunk else self._full(entry)
+        return forms[shrunk]
+
+    def squeezed(self, entry: Entry, tokens: int, chars: int | None = None) -> BaseMessage:
+        """The message within `tokens` by the raw count, or as near as it can come."""
+        message, text = self._source(entry)
+        chars = chars or max(text.length, *map(len, _side_texts(message)), 1)
+        chars = min(chars, max(tokens * CHARS_PER_TOKEN, 100_000))
+        stored_as = entry.id if self._readable else None
+        for with_media in (True, False):
+            length = chars
+            while length > 0:
+                clipped = _clip(message, text, length, stored_as, with_media)
+                size = self._meter.raw([clipped])
+                if size <= tokens:
+                    return clipped
+                length = int(length * min(tokens / size, 0.95))
+        return _clip(message, text, 1, stored_as, with_media=False)
+
+    def _full(self, entry: Entry) -> BaseMessage:
+        if entry.role == "tool":
+            return self.squeezed(entry, self._share, self._clip_chars)
+        message, _ = self._source(entry)
+        if not self._is_vast(entry) and self._meter.raw([message]) <= self._budget:
+            return message
+        return self.squeezed(entry, self._share)
+
+    def _shrunk(self, entry: Entry) -> BaseMessage:
+        if entry.role == "tool":
+            return self.squeezed(entry, self._share, min(REFERENCE_CHARS, self._clip_chars))
+        full = self.form(entry)
+        return full if self._meter.raw([full]) <= self._share else self.squeezed(entry, self._share)
+
+    def _is_vast(self, entry: Entry) -> bool:
+        most = self._clip_chars if entry.role == "tool" else self._budget * CHARS_PER_TOKEN
+        return entry.record.stored is not None and entry.chars > most
+
+    def _source(self, entry: Entry) -> tuple[BaseMessage, Text]:
+        if self._is_vast(entry) and (ends := kept_ends(entry.record)):
+            return plain(entry.inline), Text(encodable(ends[0]), encodable(ends[1]), entry.chars)
+        message = plain(entry.message)
+        return message, Text.whole(text_of(message.content))
+
+
+def shortened(text: str, tokens: int, meter: Meter) -> str:
+    """`text`, or its two ends if it is larger than `tokens`."""
+    whole, chars = Text.whole(text), len(text)
+    while text and (size := meter.count_text(text)) > tokens:
+        chars = int(chars * min(tokens / size, 0.95))
+        text = whole.clipped(chars) if chars > 0 else ""
+    return text
+
+
+def _side_texts(message: BaseMessage) -> list[str]:
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    thoughts = str(message.additional_kwargs.get("reasoning_content") or "")
+    return [thoughts, *(json.dumps(call["args"], ensure_ascii=False) for call in calls)]
+
+
+def _clip(
+    message: BaseMessage, text: Text, chars: int, stored_as: int | None, with_media: bool
+) -> BaseMessage:
+    """The message with its text, its reasoning and each call's arguments within `chars` apiece."""
+    changes: dict[str, Any] = {}
+    content = text.clipped(chars, stored_as)
+    if isinstance(message.content, str):
+        changes["content"] = content
+    elif with_media:
+        others = [block for block in message.content if isinstance(block, dict) and block["type"] != "text"]
+        changes["content"] = joined(list(others), content)
+    else:
+        changes["content"] = joined(
+            content, "[An attachment did not fit.]" if message.type == "human" else ""
+        )
+    thoughts, *arguments = _side_texts(message)
+    if len(thoughts) > chars:
+        clipped = Text.whole(thoughts).clipped(chars)
+        changes["additional_kwargs"] = message.additional_kwargs | {"reasoning_content": clipped}
+    if isinstance(message, AIMessage):
+        changes["tool_calls"] = [
+            call
+            if len(whole) <= max(chars, 2)
+            else {**call, "args": {"clipped": Text.whole(whole).clipped(chars)}}
+            for call, whole in zip(message.tool_calls, arguments, strict=True)
+        ]
+    return message.model_copy(update=changes)

@@ -1,0 +1,171 @@
+"""Where the window starts.
+
+A window that slid with every turn would change the prompt's beginning every time, and lose the provider's
+cache. So the start stays put until the window is full, and then jumps.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from langchain_core.messages import BaseMessage, SystemMessage, trim_messages
+
+from util.errors import BudgetError
+from util.history.entry import Entry
+from util.window.clip import Clipper
+from util.window.count import Meter
+from util.window.repair import repair
+
+FILL_AFTER_JUMP = 0.6
+# A jump by count leaves at least this many messages, or a small max_messages would leave no memory at all.
+FEWEST_AFTER_JUMP = 6
+
+
+class Shown(NamedTuple):
+    """A stored message, and the form in which it is sent."""
+
+    entry: Entry
+    message: BaseMessage
+
+
+class Fit(NamedTuple):
+    shown: list[Shown]
+    history: list[BaseMessage]  # `shown`, repaired
+    raw_tokens: int  # of the whole request
+    shrunk: int
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """Fits the tail of a history under one system message. All sizes are those of the whole request."""
+
+    system: SystemMessage
+    tool_tokens: int  # raw
+    meter: Meter
+    clipper: Clipper
+    limit: int
+    max_messages: int | None
+
+    def measure(self, shown: list[Shown], shrunk: int = 0) -> Fit:
+        history = repair([message for _, message in shown])
+        return Fit(shown, history, self.meter.raw([self.system, *history]) + self.tool_tokens, shrunk)
+
+    def size(self, fit: Fit) -> int:
+        return self.meter.corrected(fit.raw_tokens)
+
+    def fits(self, fit: Fit, limit: int) -> bool:
+        return self.size(fit) <= limit and len(fit.history) < (self.max_messages or math.inf)
+
+    def hold(self, entries: Sequence[Entry], shrunk: int, limit: int) -> Fit | None:
+        """All the entries within `limit`, with old large ones shortened if need be; else None."""
+        fit = self._show(entries, shrunk)
+        if not entries or self.fits(fit, limit):
+            return fit
+        fit = self._shrink(entries, shrunk)
+        return fit if self.fits(fit, limit) else None
+
+    def jump(self, entries: Sequence[Entry], shrunk: int, allowance: int, keep_previous: bool) -> Fit:
+        """Drop the oldest turns, down to a part of `allowance`.
+
+        The current turn may go past that, up to the limit; with `keep_previous` so may the turn before it.
+        """
+        fit, question = self._shrink(entries, shrunk), question_index(entries)
+        earlier, turn = fit.shown[:question], self._fit_turn(fit.shown[question:])
+        spare = self._after_jump(allowance) - self.size(self.measure(turn))
+        kept = _newest(earlier, spare, self.meter.count, "human")
+        if self.max_messages:
+            most = max(
+                math.ceil(self.max_messages * FILL_AFTER_JUMP), min(self.max_messages, FEWEST_AFTER_JUMP)
+            )
+            kept = _newest(kept, most - 1 - len(turn), len, "human")
+        if not kept and earlier:
+            previous = earlier[question_index([entry for entry, _ in earlier]) :]
+            if self.fits(self.measure(previous + turn), self.limit if keep_previous else allowance):
+                kept = previous
+        # Repairs and a caller's counter can make the whole larger than its parts.
+        while not self.fits(cut := self.measure(kept + turn, fit.shrunk), self.limit) and kept:
+            kept = _newest(kept, len(kept) - 1, len, "human")
+        return cut
+
+    def _show(self, entries: Sequence[Entry], shrunk: int) -> Fit:
+        """The entries, those below the id `shrunk` in their short form. The question is never shortened."""
+        question, form = question_index(entries), self.clipper.form
+        shown = [
+            Shown(entry, form(entry, entry.id < shrunk and index != question))
+            for index, entry in enumerate(entries)
+        ]
+        return self.measure(shown, shrunk)
+
+    def _shrink(self, entries: Sequence[Entry], shrunk: int) -> Fit:
+        """Shorten what is large and old. Of the current turn, only as much as will let it go on."""
+        turn = entries[question_index(entries) :]
+        shrunk = max(shrunk, turn[0].id)
+        for entry in turn:
+            if entry.role == "ai" and entry.id > shrunk:
+                if self.size(self._show(turn, shrunk)) <= self._after_jump(self.limit):
+                    break
+                shrunk = entry.id
+        return self._show(entries, shrunk)
+
+    def _after_jump(self, limit: int) -> int:
+        fixed = self.size(self.measure([]))
+        return fixed + int((limit - fixed) * FILL_AFTER_JUMP)
+
+    def _fit_turn(self, turn: list[Shown]) -> list[Shown]:
+        """The current turn within the limit, at any cost: the question first, then the latest steps."""
+        if self._within(turn, self.limit):
+            return turn
+        question, steps = turn[:1], turn[1:]
+        # The question leaves room for the steps that answer it.
+        most = self._after_jump(self.limit)
+        if not self._within(question, most):
+            squeezed = self._squeeze([], question, most) or self._squeeze([], question, self.limit)
+            if not squeezed:
+                raise BudgetError(
+                    "The budget leaves no room for the question. Raise it, or shorten the prompt."
+                )
+            question = squeezed
+
+        spare = self.limit - self.size(self.measure(question))
+        kept = _newest(steps, spare, self.meter.count, "ai")
+        while kept and not self._within(question + kept, self.limit):
+            kept = _newest(kept, len(kept) - 1, len, "ai")
+        if steps and not kept:
+            last = max((index for index, step in enumerate(steps) if step.entry.role == "ai"), default=0)
+            kept = self._squeeze(question, steps[last:], self.limit)
+        return question + kept
+
+    def _squeeze(self, fixed: list[Shown], shown: list[Shown], limit: int) -> list[Shown]:
+        """`shown`, each clipped alike until they fit after `fixed`; nothing if they never do."""
+        tokens = max(self.meter.raw([message]) for _, message in shown)
+        while (tokens := int(tokens * 0.8)) > 0:
+            shown = [
+                Shown(
+                    entry,
+                    message if self.meter.raw([message]) <= tokens else self.clipper.squeezed(entry, tokens),
+                )
+                for entry, message in shown
+            ]
+            if self._within(fixed + shown, limit):
+                return shown
+        return []
+
+    def _within(self, shown: list[Shown], limit: int) -> bool:
+        return self.size(self.measure(shown)) <= limit
+
+
+def _newest(
+    shown: list[Shown], room: int, counter: Callable[[list[BaseMessage]], int], start_on: str
+) -> list[Shown]:
+    """The end of `shown` that fits in `room`, and starts with the role `start_on`."""
+    messages = [message for _, message in shown]
+    kept = trim_messages(
+        messages, max_tokens=max(room, 0), token_counter=counter, strategy="last", start_on=start_on
+    )
+    return shown[len(shown) - len(kept) :]
+
+
+def question_index(entries: Sequence[Entry]) -> int:
+    """Where the last turn begins."""
+    return next((index for index in reversed(range(len(entries))) if entries[index].role == "human"), 0)
