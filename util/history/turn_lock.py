@@ -1,0 +1,60 @@
+"""One turn at a time in a session, across threads, tasks and processes."""
+
+import random
+import time
+from collections.abc import Callable
+
+from util import flow
+from util.errors import SessionBusyError
+from util.history.log import Log
+from util.notices import logger
+
+DEFAULT_WAIT_SECONDS = 60.0
+QUIET_SECONDS = 1.0
+
+
+class TurnLock:
+    """For `with` and `async with`. It belongs to this object, not to a thread, and is not re-entrant."""
+
+    def __init__(self, log: Log, wait: float = DEFAULT_WAIT_SECONDS) -> None:
+        self._log = log
+        self._wait = wait
+        self._release: Callable[[], None] | None = None
+
+    def __enter__(self) -> None:
+        flow.run(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        flow.run(self.__aexit__())
+
+    async def __aenter__(self) -> None:
+        try:
+            await self._acquire()
+        except BaseException:
+            await self.__aexit__()  # a cancellation can arrive just as the lock does
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        release, self._release = self._release, None
+        if release:
+            await flow.call(release)
+
+    async def _acquire(self) -> None:
+        # Polling holds no thread and no connection, so any number of turns can wait.
+        began, pause, announced = time.monotonic(), 0.002, False
+        while not await flow.call(self._try):
+            waited = time.monotonic() - began
+            if waited >= self._wait:
+                raise SessionBusyError(
+                    f"The session {self._log.session_id!r} is still in another turn after {self._wait:g} s. "
+                    "Try again when that has ended, or use another session."
+                )
+            if waited > QUIET_SECONDS and not announced:
+                logger.info("Waiting for another turn in this session to end")
+                announced = True
+            await flow.sleep(random.uniform(pause / 2, pause))
+            pause = min(pause * 2, 0.05)
+
+    def _try(self) -> bool:
+        self._release = self._log.try_lock_turn()
+        return self._release is not None

@@ -1,0 +1,337 @@
+"""History + budget + strategy → window. The one place that decides what the model sees."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, message_to_dict
+
+from util import flow
+from util.errors import BudgetError, UsageError
+from util.history.content import whole_text
+from util.history.entry import Entry
+from util.history.head import Cut, Head
+from util.history.mirror import AnyHistory, session_of
+from util.history.records import MessageRecord, now, text_of
+from util.history.session import Session
+from util.history.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock
+from util.history.view import advance, message_at
+from util.summary import CALLS_PER_TURN, Summariser
+from util.window.clip import DEFAULT_CLIP_CHARS, Clipper
+from util.window.count import Meter, TokenCounter
+from util.window.plan import Plan, Planner
+from util.window.prompt import SYSTEM_PROMPT, pins_section
+from util.window.strategy import strategy_named
+from util.window.window import Window
+
+if TYPE_CHECKING:
+    from langchain_core.embeddings import Embeddings
+    from langchain_core.runnables import Runnable
+    from langchain_core.tools import BaseTool
+
+    from util.recall.recall import Excerpts, Recall
+
+__all__ = ["Memory", "Stats", "Window"]
+
+DEFAULT_BUDGET = 16_000
+PIN_SHARE = 0.25
+_UNSTORED_ID = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A session's messages by role, the tokens that providers reported for it, and its window."""
+
+    messages: dict[str, int]
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    summary_input_tokens: int
+    summary_output_tokens: int
+    window: Window
+
+
+class Memory:
+    """The window over a history, for a loop of your own:
+
+        with memory.turn():
+            memory.add(HumanMessage(question))
+            memory.add(model.invoke(memory.window().messages))
+
+    It is cheap to build. All that lasts is kept in the history. The arguments are those of `create_chain`;
+    `tools` are only counted, and `summarize` and `auto` need a `summary_model` to write summaries.
+    """
+
+    def __init__(
+        self,
+        history: AnyHistory,
+        *,
+        system: str | None = None,
+        tools: Sequence[Any] = (),
+        strategy: str = "trim",
+        budget: int = DEFAULT_BUDGET,
+        max_messages: int | None = None,
+        token_counter: TokenCounter | None = None,
+        summary_model: "Runnable[Any, Any] | None" = None,
+        embeddings: "Embeddings | None" = None,
+        shared_pins: Sequence[str] = (),
+        clip_chars: int = DEFAULT_CLIP_CHARS,
+        lock_timeout: float = DEFAULT_WAIT_SECONDS,
+    ) -> None:
+        for name, value in (("budget", budget), ("max_messages", max_messages), ("clip_chars", clip_chars)):
+            if value is not None and (not isinstance(value, int) or value < 1):
+                raise UsageError(f"{name} is {value!r}. Give a whole number, 1 or more.")
+        if not isinstance(system, str | None):
+            raise UsageError(f"system is a {type(system).__name__}. Give the prompt as a string.")
+        self._session = history if isinstance(history, Session) else session_of(history)
+        self._system = system
+        self._strategy = strategy_named(strategy)
+        self._budget = budget
+        self._max_messages = max_messages
+        self._token_counter = token_counter
+        self._summary_model = summary_model
+        self._embeddings = embeddings
+        self._shared_pins = tuple(shared_pins)
+        self._lock_timeout = lock_timeout
+        schemas = tool_schemas(tools)
+        self._tools = json.dumps(schemas, ensure_ascii=False, default=str) if schemas else ""
+        readable = any(schema.get("function", {}).get("name") == "read_output" for schema in schemas)
+        self._clipper = Clipper(Meter(token_counter), budget, clip_chars, readable)
+
+        self._estimate: int | None = None  # of the last window, for the reply to correct
+        self._question = 0  # the id of the question that the next two belong to
+        self._summary_calls = 0
+        self._excerpts: Excerpts | None = None
+
+    def turn(self) -> TurnLock:
+        """Hold the session, in `with` or `async with`, so that each answer follows its question."""
+        return TurnLock(self._session.log, self._lock_timeout)
+
+    def add(self, *messages: BaseMessage) -> None:
+        """Append to the history. A reply's usage corrects the estimate of the last window."""
+        if any(message.type == "human" for message in messages):
+            self._session.catch_up()
+            self._keep_system()
+        self._session.add(messages, estimate=self._estimate)
+        self._estimate = None
+
+    async def aadd(self, *messages: BaseMessage) -> None:
+        await flow.call(self.add, *messages)
+
+    def window(self) -> Window:
+        """The request to send now. If the window is full, this moves its start, and may write a summary."""
+        return flow.run(self.awindow())
+
+    async def awindow(self) -> Window:
+        planner, plan = await flow.call(self._advance)
+        if plan.absent and (summariser := self._summariser(planner)):
+            spent = await summariser.catch_up(plan.start, CALLS_PER_TURN - self._summary_calls)
+            if spent:
+                self._summary_calls += spent
+                planner, plan = await flow.call(self._advance)
+
+        fit, recalled = plan.fit, tuple[int, ...]()
+        if plan.absent and self._strategy.largest_recall:
+            # The same excerpts for all rounds of a turn, so that each request begins like the last.
+            if self._excerpts is None or not plan.has_room_for(self._excerpts.text):
+                self._excerpts = await flow.call(self._recall_for, planner, plan)
+            if self._excerpts:
+                fit, recalled = plan.quoting(self._excerpts.text), self._excerpts.ids
+        self._estimate = None if self._token_counter else fit.raw_tokens
+        return planner.window(plan, fit, recalled)
+
+    def preview(self, question: str = "") -> Window:
+        """The window as it stands, or as `question` would make it. Stores and summarises nothing."""
+        self._session.catch_up()
+        head, extra = self._session.head(), []
+        if question:
+            record = MessageRecord(_UNSTORED_ID, now(), message_to_dict(HumanMessage(question)))
+            head, extra = advance(head, [record]), [Entry(self._session.log, record)]
+        planner = self._planner(head)
+        plan = self._plan(planner, extra)
+        if question and plan.absent and self._strategy.largest_recall:
+            excerpts = self._recall_for(planner, plan)
+            if excerpts:
+                return planner.window(plan, plan.quoting(excerpts.text), excerpts.ids)
+        return planner.window(plan, plan.fit)
+
+    def stats(self) -> Stats:
+        window, head = self.preview(), self._session.head()
+        usage = head.usage
+        return Stats(
+            dict(head.view.counts),
+            usage.input,
+            usage.output,
+            usage.cached,
+            usage.summary_input,
+            usage.summary_output,
+            window,
+        )
+
+    @property
+    def summary(self) -> str:
+        """The running summary. Assign to it to correct it."""
+        return self._session.head().summary.text
+
+    @summary.setter
+    def summary(self, text: str) -> None:
+        planner = self._planner(self._session.head())
+        size, most = planner.meter.count_text(text), self._strategy.summary_tokens(planner.room)
+        self._require_summaries()
+        if size > most:
+            raise BudgetError(f"That summary has {size:,} tokens, and {most:,} fit. Shorten it.")
+        self._session.amend(
+            "checkpoint", lambda head: replace(head, summary=replace(head.summary, text=text))
+        )
+
+    def compact(self, focus: str = "") -> int:
+        """Summarise all but the last turn now, any backlog too. Returns how many messages were folded in."""
+        self._require_summaries()
+        self._session.catch_up()
+        planner, turn = self._planner(self._session.head()), self._session.last_turn()
+        summariser = self._summariser(planner)
+        if summariser is None:
+            raise UsageError("There is no model to write the summary. Give a summary_model.")
+        if not turn:
+            return 0
+        folded = flow.run(summariser.compact(turn[0].id, focus))
+        if folded:
+            self.restart_window()
+        return folded
+
+    def restart_window(self) -> None:
+        """Start the window at the last turn. What lies before is left to the summary and to recall."""
+        if turn := self._session.last_turn():
+            self._save(Cut(turn[0].id, turn[0].id, self._planner(self._session.head()).limits))
+
+    @property
+    def pins(self) -> tuple[str, ...]:
+        """This session's pinned facts."""
+        return self._session.head().state.pins
+
+    def remember(self, fact: str) -> None:
+        """Pin a fact into every request of this session."""
+        fact = " ".join(fact.split())
+        if not fact:
+            raise UsageError("There is nothing to remember. Give the fact as text.")
+        if fact not in self.pins:
+            self.check_pin(fact)
+            self._session.change_pins(lambda pins: (*pins, fact))
+
+    def forget(self, number: int) -> str:
+        """Remove the pin with this number, counted from 1, and return it."""
+        pins = self.pins
+        if not 1 <= number <= len(pins):
+            raise UsageError(f"There is no pin {number}: this session has {len(pins)}.")
+        self._session.change_pins(lambda now: tuple(pin for pin in now if pin != pins[number - 1]))
+        return pins[number - 1]
+
+    def check_pin(self, fact: str) -> None:
+        """Raise BudgetError if one more pin would crowd out the conversation."""
+        planner = self._planner(self._session.head())
+        size = planner.meter.count_text(pins_section([*self._shared_pins, *self.pins, fact]))
+        most = int((planner.room + planner.meter.count_text(planner.pins)) * PIN_SHARE)
+        if size > most:
+            raise BudgetError(
+                f"Pins would take {size:,} tokens of every request, and the budget leaves them {most:,}. "
+                "Shorten this one, forget another, or raise the budget."
+            )
+
+    def history_tools(self) -> list["BaseTool"]:
+        """`read_output` and `search_history`, which let a model reach what its window leaves out."""
+        from util.history_tools import history_tools
+
+        return history_tools(lambda _: self._session, self._embeddings)
+
+    def _keep_system(self) -> None:
+        if self._system is not None:
+            self._planner(self._session.head())  # a prompt that can't fit must not be stored
+            self._session.set_state(system=self._system or None)
+
+    def _advance(self) -> tuple[Planner, Plan]:
+        self._session.catch_up()
+        planner = self._planner(self._session.head())
+        plan = self._plan(planner, [])
+        if plan.cut != planner.head.cut:
+            self._save(plan.cut)
+        question = plan.turn[0].entry.id if plan.turn else 0
+        if question != self._question:
+            self._question, self._summary_calls, self._excerpts = question, 0, None
+        return planner, plan
+
+    def _planner(self, head: Head) -> Planner:
+        prompt = head.state.system if self._system is None else self._system
+        if not prompt and head.view.lead and (lead := message_at(self._session.log, head.view.lead)):
+            prompt = whole_text(self._session.log, lead)
+        return Planner(
+            head,
+            prompt if prompt and prompt.strip() else SYSTEM_PROMPT,
+            [*self._shared_pins, *head.state.pins],
+            self._tools,
+            self._strategy,
+            Meter(self._token_counter, head.usage.scale),
+            self._clipper,
+            self._budget,
+            self._max_messages,
+        )
+
+    def _plan(self, planner: Planner, unstored: list[Entry]) -> Plan:
+        return planner.plan(self._session.tail(planner.wanted()) + unstored, self._keeps_previous)
+
+    def _keeps_previous(self, question: Entry) -> bool:
+        if not self._strategy.recall_first:
+            return True
+        from util.recall.terms import is_follow_up
+
+        return is_follow_up(question.record.text)
+
+    def _save(self, cut: Cut) -> None:
+        self._session.amend("checkpoint", lambda head: replace(head, cut=cut))
+
+    def _summariser(self, planner: Planner) -> Summariser | None:
+        if not self._strategy.summarises or self._summary_model is None:
+            return None
+        size = self._strategy.summary_tokens(planner.room)
+        return Summariser(
+            self._session, self._summary_model, planner.meter, self._clipper, planner.limit, size
+        )
+
+    def _require_summaries(self) -> None:
+        if not self._strategy.summarises:
+            raise UsageError("This strategy sends no summary. Use the strategy 'summarize' or 'auto'.")
+
+    def _recall_for(self, planner: Planner, plan: Plan) -> "Excerpts | None":
+        entry, question = plan.turn[0]
+        earlier = self._session.last_turn(None if entry.id == _UNSTORED_ID else entry.id)
+        most = self._strategy.largest_recall
+        tokens = min(
+            plan.free, most if self._strategy.recall_first else self._strategy.recall_tokens(planner.room)
+        )
+        # A caller's counter need not add up, so the result is measured, and tried once more with less.
+        for allowed in (tokens, tokens // 2):
+            excerpts = self._recall.excerpts(
+                text_of(question.content),
+                previous="\n".join(each.record.text for each in earlier if each.role != "tool"),
+                before=plan.start,
+                tokens=allowed,
+                count=planner.meter.count_text,
+            )
+            if not excerpts.text or plan.has_room_for(excerpts.text):
+                return excerpts if excerpts.text else None
+        return None
+
+    @cached_property
+    def _recall(self) -> "Recall":
+        from util.recall.recall import Recall  # numpy and SQLite load only if recall is used
+
+        return Recall(self._session.log, self._embeddings)
+
+
+def tool_schemas(tools: Sequence[Any]) -> list[dict[str, Any]]:
+    if not tools:
+        return []
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    return [convert_to_openai_tool(tool) for tool in tools]
