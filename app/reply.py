@@ -1,0 +1,134 @@
+"""Getting one whole, usable AIMessage out of a model, streamed or not."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages.tool import invalid_tool_call, tool_call
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from app.models.failures import check_reply, explain
+from app.models.limits import context_window, remember_limit
+from util import flow
+from util.errors import ContextOverflowError, LongtalkError, ModelError
+from util.thinking import split_thinking
+
+
+class Explained(Runnable[Any, Any]):
+    """A model whose failures are ModelErrors. `plain` is the model without its bound tools."""
+
+    def __init__(self, model: Runnable[Any, Any], plain: Any = None) -> None:
+        self._model = model
+        self._plain: Any = plain or model
+
+    @property
+    def profile(self) -> dict[str, int | None]:
+        return {"max_input_tokens": context_window(self._plain)}
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with explaining(self._plain):
+            return self._model.invoke(input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        with explaining(self._plain):
+            return await self._model.ainvoke(input, config)
+
+
+class ReplyStream:
+    """Collects a streamed reply, and passes on all of it but the tool calls."""
+
+    def __init__(self, emit: flow.Emit[AIMessageChunk]) -> None:
+        self._emit = emit
+        self._chunks: list[AIMessageChunk] = []
+        self._held: list[AIMessageChunk] = []
+        self._whole: AIMessage | None = None
+        self.has_text = False
+
+    async def receive(
+        self, model: Runnable[Any, Any], plain: Any, request: list[BaseMessage], config: RunnableConfig
+    ) -> AIMessage:
+        with explaining(plain):
+            await flow.stream(model, request, config, self._take)
+        reply = checked(self._whole or _summed(self._chunks))
+        if not (reply.tool_calls or reply.invalid_tool_calls):
+            self._whole = reply
+            for chunk in self._held:
+                await self._emit(chunk)
+        return reply
+
+    def so_far(self) -> AIMessage | None:
+        """What the reader saw before the stream was stopped, marked as such."""
+        if self._whole and not (self._whole.tool_calls or self._whole.invalid_tool_calls):
+            return self._whole
+        reply = _summed(self._chunks)
+        if not split_thinking(reply.text)[1].strip():
+            return None
+        thoughts = {name: value for name, value in reply.additional_kwargs.items() if "reasoning" in name}
+        return AIMessage(
+            reply.text, additional_kwargs=thoughts, response_metadata={"finish_reason": "interrupted"}
+        )
+
+    async def _take(self, piece: AIMessage) -> None:
+        if isinstance(piece, AIMessageChunk):
+            chunk = piece
+        else:  # a model that can't stream gives one whole message
+            self._whole = piece
+            chunk = AIMessageChunk(**{**dict(piece), "type": "AIMessageChunk"})
+        self._chunks.append(chunk)
+        thoughts = chunk.additional_kwargs.get("reasoning_content")
+        if not (chunk.text or thoughts):
+            # Usage and the end of the stream are news to the reader only if this reply is the answer.
+            self._held.append(chunk)
+            return
+        self.has_text = self.has_text or bool(chunk.text.strip())
+        if chunk.tool_call_chunks:
+            extras = {"reasoning_content": thoughts} if thoughts else {}
+            chunk = AIMessageChunk(content=chunk.text, additional_kwargs=extras, id=chunk.id)
+        await self._emit(chunk)
+
+
+@contextmanager
+def explaining(model: Any) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, LongtalkError) and not isinstance(error, ModelError):
+            raise
+        explained = explain(error, model)
+        if isinstance(explained, ContextOverflowError) and explained.limit:
+            remember_limit(model, explained.limit)
+        if explained is error:
+            raise
+        raise explained from error
+
+
+def checked(reply: object) -> AIMessage:
+    """The reply, unless it is empty or failed."""
+    if isinstance(reply, AIMessageChunk):
+        reply = _summed([reply])
+    if not isinstance(reply, AIMessage):
+        raise ModelError(f"The model returned a {type(reply).__name__}, not an AIMessage. Use a chat model.")
+    thoughts, answer = split_thinking(reply.text)
+    check_reply(reply.model_copy(update={"content": answer}) if thoughts or not answer else reply)
+    return reply
+
+
+def _summed(chunks: list[AIMessageChunk]) -> AIMessage:
+    """A real AIMessage. LangChain completes arguments that were cut off; here they stay invalid."""
+    total = add_ai_message_chunks(*chunks) if chunks else AIMessageChunk(content="")
+    valid, invalid = [], []
+    for call in total.tool_call_chunks:
+        try:
+            arguments = json.loads(call["args"] or "{}", strict=False)
+        except (ValueError, RecursionError):
+            arguments = None
+        if isinstance(arguments, dict):
+            valid.append(tool_call(name=call["name"] or "", args=arguments, id=call["id"]))
+        else:
+            invalid.append(invalid_tool_call(name=call["name"], args=call["args"], id=call["id"]))
+    reply = message_chunk_to_message(total)
+    assert isinstance(reply, AIMessage)
+    return reply.model_copy(update={"tool_calls": valid, "invalid_tool_calls": invalid})

@@ -1,0 +1,155 @@
+"""LangChain's Runnable interface around a turn."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, aclosing, closing
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config, get_config_list
+from langchain_core.runnables.utils import ConfigurableFieldSpec
+
+from app.turn import Agent, Turn
+from util import flow
+from util.errors import UsageError
+from util.history.mirror import AnyHistory, session_of
+from util.history.session import Session
+from util.memory import Memory
+
+Question = str | HumanMessage
+HistorySource = AnyHistory | Callable[[str], AnyHistory]
+TakeTurn = Callable[[Turn, HumanMessage], Coroutine[Any, Any, AIMessage]]
+Configs = RunnableConfig | Sequence[RunnableConfig] | None
+
+DEFAULT_CONCURRENCY = 16
+
+
+class Chain(Runnable[Question, AIMessage]):
+    """What `create_chain` returns."""
+
+    name = "longtalk"
+
+    def __init__(self, take_turn: TakeTurn, agent: Agent, history: HistorySource) -> None:
+        self._take_turn = take_turn
+        self._agent = agent
+        self._history = history
+        self._fixed = None if callable(history) else session_of(history)
+        agent.memory(self._fixed or session_of([]))  # so that a wrong argument fails here, not in a turn
+
+    def memory(self, session_id: str | None = None) -> Memory:
+        """The memory that a turn in this session uses: for its window, stats, pins and summary."""
+        return self._agent.memory(self._session(session_id))
+
+    @property
+    def config_specs(self) -> list[ConfigurableFieldSpec]:
+        return [] if self._fixed else [ConfigurableFieldSpec("session_id", str, is_shared=True)]
+
+    def invoke(self, input: Question, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        def answer(question: Question, config: RunnableConfig) -> AIMessage:
+            return flow.run(self._answer(question, config))
+
+        return self._call_with_config(answer, input, config)  # type: ignore[arg-type]
+
+    async def ainvoke(
+        self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        return await self._acall_with_config(self._answer, input, config)  # type: ignore[arg-type]
+
+    def stream(
+        self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[AIMessageChunk]:
+        # LangChain leaves an abandoned stream to the garbage collector, and ours holds the turn lock.
+        with ExitStack() as stack:
+
+            def chunks(_: Any, config: RunnableConfig) -> Iterator[Any]:
+                return stack.enter_context(closing(flow.iterate(partial(self._answer, input, config))))
+
+            yield from self._transform_stream_with_config(iter([input]), chunks, config)  # type: ignore[arg-type, misc]
+
+    async def astream(
+        self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        async def question() -> AsyncIterator[Question]:
+            yield input
+
+        async with AsyncExitStack() as stack:
+
+            def chunks(_: Any, config: RunnableConfig) -> AsyncIterator[Any]:
+                inner = flow.aiterate(partial(self._answer, input, config))
+                stack.push_async_callback(inner.aclose)
+                return inner
+
+            traced: Any = self._atransform_stream_with_config(question(), chunks, config)  # type: ignore[arg-type]
+            async for chunk in await stack.enter_async_context(aclosing(traced)):
+                yield chunk
+
+    def batch(
+        self,
+        inputs: list[Question],
+        config: Configs = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[AIMessage]:
+        return flow.run(self.abatch(inputs, config, return_exceptions=return_exceptions))
+
+    async def abatch(
+        self,
+        inputs: list[Question],
+        config: Configs = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[AIMessage]:
+        """Sessions run side by side; the questions of one session run in order."""
+        configs = get_config_list(config, len(inputs))
+        width = (configs and configs[0].get("max_concurrency")) or DEFAULT_CONCURRENCY
+        lanes: dict[int, list[int]] = {}
+        sessions: dict[str | None, int] = {}
+        for index, each in enumerate(configs):
+            lane = sessions.setdefault(None if self._fixed else _session_id(each), len(sessions) % width)
+            lanes.setdefault(lane, []).append(index)
+        replies: list[Any] = [None] * len(inputs)
+
+        async def answer_in_order(indexes: list[int]) -> None:
+            for index in indexes:
+                try:
+                    replies[index] = await flow.invoke(self, inputs[index], configs[index])
+                except Exception as error:
+                    if not return_exceptions:
+                        raise
+                    replies[index] = error
+
+        await flow.in_parallel(answer_in_order, list(lanes.values()))
+        return replies
+
+    async def _answer(
+        self, question: Question, config: RunnableConfig, emit: flow.Emit[AIMessageChunk] | None = None
+    ) -> AIMessage:
+        message = _as_message(question)
+        session = self._fixed or await flow.call(self._session, _session_id(config))
+        return await self._take_turn(Turn(self._agent, session, config, emit), message)
+
+    def _session(self, session_id: str | None) -> Session:
+        if not callable(self._history):
+            return self._fixed or session_of(self._history)
+        if session_id is None:
+            raise UsageError('Name the session: config={"configurable": {"session_id": ...}}.')
+        return session_of(self._history(session_id), source=self._history, session_id=session_id)
+
+
+def _session_id(config: RunnableConfig) -> str | None:
+    session_id = ensure_config(config).get("configurable", {}).get("session_id")
+    return None if session_id is None else str(session_id)
+
+
+def _as_message(question: object) -> HumanMessage:
+    message = HumanMessage(question) if isinstance(question, str) else question
+    if not isinstance(message, HumanMessage):
+        raise UsageError(f"The question is a {type(question).__name__}. Give a string or a HumanMessage.")
+    blocks = [message.content] if isinstance(message.content, str) else message.content
+    if not message.text.strip() and all(
+        isinstance(each, str) or each.get("type") == "text" for each in blocks
+    ):
+        raise UsageError("The question is empty. Give some text.")
+    return message

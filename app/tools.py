@@ -1,0 +1,81 @@
+"""The agent's file tools. They read inside one folder, never what is hidden, and never write."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from langchain_core.tools import BaseTool, ToolException, tool
+
+from util.encoding import decode
+from util.errors import FormatError
+
+__all__ = ["file_tools"]
+
+LARGEST_FILE = 64 * 1024 * 1024
+MOST_NAMES = 300
+
+
+def file_tools(folder: str | os.PathLike[str] = ".") -> list[BaseTool]:
+    """`read_file` and `list_files`, confined to `folder`."""
+    root = Path(folder).resolve()
+
+    @tool
+    def read_file(path: str, start_line: int = 1, end_line: int | None = None) -> str:
+        """Read a text file in the working folder, whole or from start_line to end_line."""
+        with _refusing(path):
+            lines = _read(_inside(root, path), path).removesuffix("\n").split("\n")
+        first, last = max(start_line, 1), min(end_line or len(lines), len(lines))
+        if first > last:
+            raise ToolException(f"{path} has lines 1 to {len(lines)}; that range holds none of them.")
+        text = "\n".join(lines[first - 1 : last])
+        return (
+            text if last - first + 1 == len(lines) else f"[lines {first} to {last} of {len(lines)}]\n{text}"
+        )
+
+    @tool
+    def list_files(path: str = ".") -> str:
+        """List a folder in the working folder."""
+        with _refusing(path):
+            entries = sorted(each for each in _inside(root, path).iterdir() if not each.name.startswith("."))
+            names = [f"{each.name}/" if each.is_dir() else each.name for each in islice(entries, MOST_NAMES)]
+        more = [f"[and {len(entries) - len(names)} more]"] if len(entries) > len(names) else []
+        return "\n".join(names + more) or "The folder is empty."
+
+    read_file.handle_tool_error = list_files.handle_tool_error = True
+    return [read_file, list_files]
+
+
+def _inside(root: Path, path: str) -> Path:
+    """The real place of `path`, links resolved, if the model may see it."""
+    # Checked as written first, since on Windows merely resolving a network path contacts its host.
+    written = _allowed(root, Path(os.path.normpath(root / path)), path)
+    return _allowed(root, written.resolve(), path)
+
+
+def _allowed(root: Path, place: Path, path: str) -> Path:
+    if not place.is_relative_to(root):
+        raise ToolException(f"{path} is outside the working folder.")
+    if any(part.startswith(".") for part in place.relative_to(root).parts):
+        raise ToolException(f"{path} is hidden, and hidden files may hold secrets.")
+    return place
+
+
+def _read(file: Path, name: str) -> str:
+    size = file.stat().st_size
+    if not file.is_file():  # a pipe or a device would never end
+        raise ToolException(f"{name} is not a file. For a folder, use list_files.")
+    if size > LARGEST_FILE:
+        raise ToolException(f"{name} has {size:,} bytes, and the limit is {LARGEST_FILE:,}.")
+    return decode(file.read_bytes(), name)
+
+
+@contextmanager
+def _refusing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise ToolException(str(error)) from error
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ToolException(f"Can't read {path}: {getattr(error, 'strerror', None) or error}.") from error
