@@ -1,6 +1,8 @@
 """Bytes to text, for files as people save them."""
 
 import codecs
+from collections.abc import Iterator
+from itertools import chain
 
 from util.errors import FormatError
 
@@ -19,6 +21,17 @@ _BYTE_ORDER_MARKS = (
 def decode(data: bytes, name: str) -> str:
     """The text in `data`, with Unix line ends. `name` says in an error where it came from."""
     return data.decode(find_encoding(data, name), errors="replace").replace("\r\n", "\n")
+
+
+def decode_pieces(pieces: Iterator[bytes], name: str) -> Iterator[str]:
+    """The text of a file that is too large to hold, with its line ends as they are."""
+    for piece in pieces:
+        if piece.isascii() and b"\0" not in piece:
+            yield piece.decode()  # the same in every encoding, so the choice can wait
+            continue
+        # The first telling byte may be this piece's last.
+        sample = piece + next(pieces, b"")
+        yield from codecs.iterdecode(chain([sample], pieces), find_encoding(sample, name), "replace")
 
 
 def find_encoding(data: bytes, name: str) -> str:

@@ -1,0 +1,1 @@
+"""Other programs' histories in, ours out."""

@@ -1,0 +1,146 @@
+"""A conversation from another program, and what the readers of all formats share."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from util.history.content import whole_message
+from util.history.head import State
+from util.history.log import Log
+from util.history.ported import MALFORMED
+from util.history.records import Marker, MessageRecord
+from util.history.session import Session
+from util.jsontext import to_json
+
+Skipped = Counter[str]
+
+EMPTY = "empty conversation"
+EMPTY_MESSAGE = "empty message"
+MALFORMED_MESSAGE = "malformed message"
+REASONING = "model's reasoning"
+ATTACHMENT = "image or file (a note stands in its place)"
+
+LONGEST_TITLE = 200
+
+
+@dataclass
+class Conversation:
+    session_id: str  # the id that it would like
+    origin: str  # what tells it from others of that id, and stays the same as it grows
+    title: str | None = None
+    time: str | None = None  # for messages before the first that has a time
+    messages: list[BaseMessage] = field(default_factory=list)
+    times: list[str | None] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    def add(self, message: BaseMessage, time: Any = None) -> None:
+        self.messages.append(message)
+        self.times.append(read_time(time) or (self.times[-1] if self.times else None))
+
+    def digest(self) -> str:
+        return short_hash([_essence(message.type, vars(message)) for message in self.messages], 32)
+
+    def count_in(self, log: Log) -> int | None:
+        """How many of the messages the log begins with; None if it tells another story.
+
+        A log is only ever added to, so nothing that the user does in a chat changes the answer.
+        """
+        count = 0
+        for index, record in enumerate(log.forwards()):
+            if not index and not (isinstance(record, Marker) and record.head.state.origin == self.origin):
+                return None
+            if isinstance(record, MessageRecord):
+                said = self.messages[count]
+                stored = _essence(record.role, whole_message(log, record)["data"])
+                if stored != json.loads(to_json(_essence(said.type, vars(said)))):
+                    return None
+                count += 1
+                if count == len(self):
+                    break
+        return count
+
+    def write(self, log: Log, start: int) -> None:
+        """Append the messages from `start` on."""
+        session = Session(log)
+        times = [time or self.time for time in self.times]
+        if next(log.backwards(), None) is None:
+            title = " ".join((self.title or "").split())[:LONGEST_TITLE] or None
+            state = State(title=title, origin=self.origin)
+            session.amend("state", lambda head: replace(head, state=state), times[0])
+        session.add(self.messages[start:], times[start:])
+
+
+def _essence(role: str, data: Mapping[str, Any]) -> list[Any]:
+    """What was said, without the metadata that changes from one export to the next."""
+    return [role, data["content"], [[call["name"], call["args"]] for call in data.get("tool_calls") or ()]]
+
+
+def exported(program: str, key: Any, title: Any, time: Any) -> Conversation:
+    """A conversation from a chat service. Its own id is too long to type, so a short one stands for it."""
+    origin = f"{program}:{key or short_hash([title, time], 32)}"
+    return Conversation(f"{program}-{short_hash(origin, 6)}", origin, as_text(title), read_time(time))
+
+
+def short_hash(value: Any, length: int) -> str:
+    return hashlib.sha256(to_json(value)).hexdigest()[:length]
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def role_name(value: Any) -> str:
+    return as_text(value).strip().lower()
+
+
+def read_time(value: Any) -> str | None:
+    """Local time from ISO text, or from seconds or milliseconds since 1970. None for anything else."""
+    try:
+        try:
+            seconds = float(value)
+        except ValueError:
+            time = datetime.fromisoformat(value.strip())
+        else:
+            time = datetime.fromtimestamp(seconds / 1000 if seconds > 1e11 else seconds, UTC)
+        return time.astimezone().isoformat(timespec="milliseconds") if 1970 < time.year < 3000 else None
+    except (ValueError, TypeError, OverflowError, OSError):
+        return None
+
+
+def branch(parents: Mapping[str, Any], leaf: Any) -> list[str]:
+    """The path from the root of a tree to `leaf`. A loop ends it."""
+    path: dict[str, None] = {}
+    while isinstance(leaf, str) and leaf in parents and leaf not in path:
+        path[leaf] = None
+        leaf = parents[leaf]
+    return list(path)[::-1]
+
+
+def newest_leaf(parents: Mapping[str, Any], times: Mapping[str, Any]) -> str | None:
+    """The end of the branch that was written last. Among equals, the later one in the file."""
+
+    def moment(key: str) -> float:
+        time = read_time(times[key])
+        return datetime.fromisoformat(time).timestamp() if time else 0
+
+    inner = set(map(as_text, parents.values()))
+    leaves = [key for key in parents if key not in inner] or list(parents)
+    return max(reversed(leaves), key=moment, default=None)
+
+
+@contextmanager
+def skipping(skipped: Skipped, reason: str = MALFORMED_MESSAGE) -> Iterator[None]:
+    """One entry of the wrong shape is counted, and costs the user none of the others."""
+    try:
+        yield
+    except (*MALFORMED, IndexError):
+        skipped[reason] += 1

@@ -1,0 +1,84 @@
+"""A session as a file for people or for other programs. Only the OpenAI form waits for LangChain."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO
+
+from util.errors import UsageError
+from util.formats import lossless, markdown
+from util.history.content import whole_message
+from util.history.head import Head
+from util.history.log import Log
+from util.history.records import MessageRecord, text_of
+from util.history.view import read_tip, visible_backwards
+from util.jsontext import to_json
+
+
+def export_session(log: Log, format: str, out: BinaryIO) -> None:
+    """Write the session to `out`, a message at a time."""
+    if format not in _WRITERS:
+        raise UsageError(f"There is no export format {format!r}. Use one of {', '.join(FORMATS)}.")
+    for piece in _WRITERS[format](log):
+        out.write(piece)
+
+
+def _markdown(log: Log) -> Iterator[bytes]:
+    head = read_tip(log).head
+    said = ((record.time, whole_message(log, record)) for record in _visible(log, head))
+    return markdown.write(head.title or log.session_id, head.state, said)
+
+
+def _langchain(log: Log) -> Iterator[bytes]:
+    yield b"[\n"
+    yield from _joined((whole_message(log, each) for each in _visible(log, read_tip(log).head)), b",\n")
+    yield b"\n]\n"
+
+
+def _openai(log: Log) -> Iterator[bytes]:
+    """One line, so that several exports together are a JSON Lines training file."""
+    yield b'{"messages":['
+    yield from _joined(_openai_messages(log), b",")
+    yield b"]}\n"
+
+
+def _openai_messages(log: Log) -> Iterator[dict[str, Any]]:
+    from langchain_core.messages import convert_to_openai_messages
+
+    from util.history.entry import Entry
+
+    head = read_tip(log).head
+    if head.state.system:
+        yield {"role": "system", "content": head.state.system}
+    for record in _visible(log, head):
+        if head.state.system and record.id == head.view.lead:
+            continue  # the stored prompt has replaced it
+        message = Entry(log, record).message
+        try:
+            converted = convert_to_openai_messages([message])
+        except (ValueError, KeyError, TypeError):  # content blocks that OpenAI has no form for
+            plain = message.model_copy(update={"content": text_of(message.content)})
+            converted = convert_to_openai_messages([plain])
+        # The converter drops calls whose arguments are broken, which would orphan their results.
+        for call in getattr(message, "invalid_tool_calls", ()):
+            function = {"name": call["name"], "arguments": call["args"]}
+            call = {"type": "function", "id": call["id"], "function": function}
+            converted[0].setdefault("tool_calls", []).append(call)
+        yield from converted
+
+
+def _visible(log: Log, head: Head) -> Iterator[MessageRecord]:
+    """Oldest first. Only reading backwards tells what is hidden, so that pass keeps just the ids."""
+    ids = {record.id for record in visible_backwards(log, head.view)}
+    return (record for record in log.forwards() if isinstance(record, MessageRecord) and record.id in ids)
+
+
+def _joined(values: Iterable[Any], separator: bytes) -> Iterator[bytes]:
+    return ((separator if index else b"") + to_json(value) for index, value in enumerate(values))
+
+
+_WRITERS: dict[str, Callable[[Log], Iterator[bytes]]] = {
+    "markdown": _markdown,
+    "openai": _openai,
+    "langchain": _langchain,
+    "lossless": lossless.write,
+}
+FORMATS = tuple(_WRITERS)

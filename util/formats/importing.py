@@ -1,0 +1,81 @@
+"""Other programs' histories, and our own exports, into a store."""
+
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from util.errors import FormatError, StorageError
+from util.formats.conversation import EMPTY, Conversation, Skipped
+from util.formats.files import begins_with, documents, reading
+from util.formats.lossless import Backup
+from util.formats.placing import Placer
+from util.formats.recognise import UNKNOWN, Recogniser
+from util.history.log import Store
+from util.history.view import read_tip
+from util.masking import mask_url
+
+
+class Imported(NamedTuple):
+    id: str
+    title: str
+    messages: int
+
+
+@dataclass
+class Report:
+    imported: list[Imported] = field(default_factory=list)  # new sessions, and those that grew
+    unchanged: list[str] = field(default_factory=list)
+    skipped: Skipped = field(default_factory=Counter)
+
+
+def import_sessions(source: str, store: Store) -> Report:
+    """Import a file, a zip, a folder or a database URL. The source is only read, and a rerun is safe."""
+    report, placer = Report(), Placer(store)
+    try:
+        with closing(_conversations(source, report.skipped)) as conversations:
+            for found in conversations:
+                _import_one(found, placer, report)
+    except FormatError as error:
+        if not report.imported:
+            raise
+        kept = f"Sessions imported before that are kept ({len(report.imported)}); a rerun won't repeat them."
+        raise FormatError(f"{error} {kept}") from error
+    except OSError as error:
+        raise StorageError(f"The import stopped: {error}. Check the free space and run it again.") from error
+
+    report.skipped = +report.skipped  # without the reasons that never applied
+    if not (report.imported or report.unchanged) and set(report.skipped) == {UNKNOWN}:
+        raise FormatError(
+            f"{mask_url(source)} holds no conversation that longtalk knows. Give a ChatGPT or Claude export, "
+            "a LangChain history, OpenAI messages or a longtalk export."
+        )
+    return report
+
+
+def _import_one(found: Conversation | Backup, placer: Placer, report: Report) -> None:
+    if not len(found):
+        report.skipped[EMPTY] += 1
+        return
+    log, changed = placer.place(found)
+    if changed:
+        head = read_tip(log).head
+        report.imported.append(Imported(log.session_id, head.title, head.view.total))
+    else:
+        report.unchanged.append(log.session_id)
+
+
+def _conversations(source: str, skipped: Skipped) -> Generator[Conversation | Backup, None, None]:
+    path = None if "://" in source else Path(source).expanduser()
+    with reading(source):
+        is_files = path is not None and not begins_with(path, b"SQLite format 3\0")
+    if path and is_files:
+        with closing(documents(path)) as each:
+            for document in each:
+                yield from Recogniser(document, skipped).conversations()
+    else:
+        from util.formats.database import read_database  # SQLAlchemy is slow to load
+
+        yield from read_database(path or source, skipped)

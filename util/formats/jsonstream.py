@@ -1,0 +1,159 @@
+"""JSON of any length, read a value at a time.
+
+The standard parser does the parsing. Unlike the streaming ones, it says where a file is broken, and it
+takes the NaN and the halved emoji that real histories hold.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from util.errors import FormatError
+
+MAX_DEPTH = 200
+MAX_VALUE_CHARS = 128_000_000
+
+# Files joined with `cat` keep their byte order marks.
+_BLANK = re.compile("[ \t\r\n\ufeff]*")
+# A token that is cut in two, such as -Infinity or a pair of \u escapes, fails this near to the cut.
+_LONGEST_TOKEN = 16
+_parse = json.JSONDecoder().raw_decode
+
+
+class CutShortError(FormatError):
+    """The text ends in the middle of a value."""
+
+
+class JsonStream:
+    """A cursor in a text that holds any number of JSON values."""
+
+    def __init__(self, pieces: Iterator[str], name: str) -> None:
+        self.name = name
+        self._pieces = pieces
+        self._text = ""
+        self._at = 0
+        # Of the text that was dropped: its length, its lines, and the length of its unfinished last line.
+        self._dropped = self._lines = self._columns = 0
+
+    @property
+    def offset(self) -> int:
+        return self._dropped + self._at
+
+    def peek(self) -> str:
+        """The next character that isn't blank; empty at the end."""
+        while True:
+            self._at = _BLANK.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_on():
+                return self._text[self._at : self._at + 1]
+
+    def value(self) -> Any:
+        """The next value, whole."""
+        self.peek()
+        while True:
+            try:
+                value, end = _parse(self._text, self._at)
+            except json.JSONDecodeError as error:
+                cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos < _LONGEST_TOKEN
+                if not (cut and self._read_on()):
+                    raise self._broken(error.msg, error.pos, cut) from error
+            except RecursionError:
+                raise self._too_deep() from None
+            except ValueError as error:
+                raise self._broken("A number is too long", self._at) from error
+            else:
+                may_go_on = isinstance(value, int | float) and len(self._text) - end < _LONGEST_TOKEN
+                if not (may_go_on and self._read_on()):
+                    break
+        if end - self._at > 2 * MAX_DEPTH and _is_too_deep(value):
+            raise self._too_deep()
+        self._at = end
+        return value
+
+    def items(self) -> Iterator[None]:
+        """Enter an array, and stop before each item, which the caller must read."""
+        return self._entries("[", "]")
+
+    def members(self) -> Iterator[str]:
+        """Enter an object, and give each name, whose value the caller must read."""
+        for _ in self._entries("{", "}"):
+            if self.peek() != '"':
+                raise self._broken("Expecting a name in double quotes", self._at, not self.peek())
+            name = self.value()
+            self._take(":")
+            yield name
+
+    def check_size(self, start: int) -> None:
+        """For a caller that gathers one conversation from many values, since the offset `start`."""
+        if self.offset - start > MAX_VALUE_CHARS:
+            raise self._too_large()
+
+    def error(self, problem: str) -> FormatError:
+        return FormatError(f"{self._place(self._at)}: {problem}")
+
+    def _entries(self, opening: str, closing: str) -> Iterator[None]:
+        self._take(opening)
+        if self.peek() != closing:
+            yield
+            while self.peek() == ",":
+                self._at += 1
+                yield
+        self._take(closing, f"',' or '{closing}'")
+
+    def _take(self, sign: str, expected: str = "") -> None:
+        if self.peek() != sign:
+            raise self._broken(f"Expecting {expected or repr(sign)}", self._at, not self.peek())
+        self._at += 1
+
+    def _read_on(self) -> bool:
+        """At least double what is unread, so that a long value is parsed only a few times."""
+        unread = len(self._text) - self._at
+        if unread > MAX_VALUE_CHARS:
+            raise self._too_large()
+        more, length = [], 0
+        for piece in self._pieces:
+            more.append(piece)
+            length += len(piece)
+            if length > min(unread, MAX_VALUE_CHARS - unread):
+                break
+        if length:
+            self._lines, self._columns = self._position(self._at)
+            self._dropped += self._at
+            self._text, self._at = "".join([self._text[self._at :], *more]), 0
+        return bool(length)
+
+    def _position(self, index: int) -> tuple[int, int]:
+        line_start = self._text.rfind("\n", 0, index) + 1
+        columns = index - line_start if line_start else self._columns + index
+        return self._lines + self._text.count("\n", 0, line_start), columns
+
+    def _place(self, index: int) -> str:
+        lines, columns = self._position(index)
+        return f"{self.name}, line {lines + 1}, column {columns + 1}"
+
+    def _broken(self, problem: str, index: int, at_end: bool = False) -> FormatError:
+        problem = problem.removesuffix(" at").removesuffix(" starting")
+        problem = f"{self._place(index)}: not valid JSON ({problem[0].lower()}{problem[1:]})."
+        if at_end and "\n" not in self._text[index:]:
+            return CutShortError(f"{problem} If the file was cut short, export or download it again.")
+        return FormatError(f"{problem} Mend it there, or export it again.")
+
+    def _too_deep(self) -> FormatError:
+        return self.error(f"nested more than {MAX_DEPTH} levels deep. Remove that entry.")
+
+    def _too_large(self) -> FormatError:
+        return self.error(f"one conversation has over {MAX_VALUE_CHARS:,} characters. Split or remove it.")
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return False
+    return True
