@@ -1,0 +1,58 @@
+"""Bringing back the old messages that bear on a question."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from util.history.log import Log
+from util.recall.corpus import Corpus
+from util.recall.database import Database, with_database
+from util.recall.excerpts import Excerpts as Excerpts
+from util.recall.excerpts import fit
+from util.recall.index import catch_up
+from util.recall.query import Query
+from util.recall.ranking import named_speakers, rank
+from util.recall.search import Hit, search_log
+from util.recall.vectors import Meaning
+
+if TYPE_CHECKING:
+    from langchain_core.embeddings import Embeddings
+
+
+class Recall:
+    """Search in one session. It holds nothing open, and any thread may use it."""
+
+    def __init__(self, log: Log, embeddings: "Embeddings | None" = None) -> None:
+        self._log = log
+        self._meaning = None if embeddings is None else Meaning(embeddings, log)
+
+    def excerpts(
+        self, question: str, *, previous: str, before: int, tokens: int, count: Callable[[str], int]
+    ) -> Excerpts:
+        """A block that quotes messages with ids below `before`, in at most `tokens` by `count`.
+
+        `previous` is the turn before, which is searched for too if the question is a short follow-up.
+        """
+        if tokens <= 0 or not self._log.stamp():
+            return Excerpts()
+        asked = Query.of(question, previous)
+
+        def find(database: Database) -> Excerpts:
+            indexed = catch_up(database, self._log)
+            with database.transaction() as connection:
+                corpus = Corpus(connection, indexed, before, asked.weights)
+            if not corpus:
+                return Excerpts()
+            speakers = named_speakers(corpus, asked)
+            query = asked.without(speakers)
+            meaning = (
+                self._meaning.scores(database, indexed.id, corpus, query.text) if self._meaning else None
+            )
+            return fit(
+                self._log, rank(corpus, query, speakers, meaning, tokens), query.weights, tokens, count
+            )
+
+        return with_database(self._log.store, find)
+
+    def search(self, query: str, limit: int) -> list[Hit]:
+        """The messages with all of the query's words, newest first, and then those with some."""
+        return search_log(self._log, query, limit)
