@@ -3,7 +3,6 @@
 import codecs
 import json
 import os
-import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,7 +25,6 @@ APPEND_WAIT_SECONDS = 60
 LONGEST_FIRST_LINE = 256 * 1024
 
 _HEADER_START = to_json({"format": FORMAT})[:-1]
-_LEADING_ID = re.compile(rb'\{"id":(\d+),')
 _MARKER_SIGN = b',"head":{"state":{'
 
 
@@ -208,12 +206,12 @@ class FileLog:
             file.seek(0)
             start = _read_header(file, self.place)[1]
             offset, line = next(lines_backwards(file, 0, os.fstat(descriptor).st_size), (0, b""))
-        if not start and not offset and _id_of(line, strict=True) is None:
+        if not start and not offset and _id_of(line) is None:
             os.ftruncate(descriptor, 0)  # nothing, or a torn header
             return self._header()
         if line.endswith(b"\n"):
             return b""
-        if offset < start or _id_of(line, strict=True):
+        if offset < start or not line.strip() or _id_of(line):
             return b"\n"  # an editor dropped the last newline
         torn = self._beside / f"torn-{time.time_ns()}.txt"
         disk.write_whole(torn, line)
@@ -238,7 +236,7 @@ def _read_header(file: BinaryIO, place: str) -> tuple[str | None, int]:
         check_version(header.get("version"), place)
         session_id = header.get("session")
         return session_id if isinstance(session_id, str) else None, file.tell()
-    if _id_of(line, strict=True):
+    if _id_of(line):
         return None, file.tell() - len(line)  # the header was deleted
     raise StorageError(
         f"{place} is not a longtalk log in UTF-8, so it was left untouched. "
@@ -278,9 +276,7 @@ def _describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo |
     return describe_quickly(session_id, first if isinstance(first, Marker) else None, following, last)
 
 
-def _id_of(line: bytes, strict: bool = False) -> int | None:
-    if not strict and (match := _LEADING_ID.match(line)):
-        return int(match[1])
+def _id_of(line: bytes) -> int | None:
     try:
         return decode(line).id
     except ValueError:

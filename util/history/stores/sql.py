@@ -156,9 +156,8 @@ class SQLLog:
         pointers = dict.fromkeys(("last_record", "last_marker", "next_question"))
         with self._transaction() as connection:
             for table in (tables.records, tables.contents):
-                connection.execute(delete(table).filter_by(session=self.key))
+                self._erased |= connection.execute(delete(table).filter_by(session=self.key)).rowcount > 0
             connection.execute(emptied.values(stamp=secrets.token_hex(8), **pointers))
-        self._erased = True
 
     def delete(self) -> None:
         with self._transaction() as connection:

@@ -83,7 +83,8 @@ class SQLite:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     def scrub(self, connection: Connection) -> None:
-        """Deleted rows linger in the write-ahead log until it is emptied."""
+        """Only a rewrite is sure: secure_delete misses the copies that moving rows between pages left."""
+        connection.exec_driver_sql("VACUUM")
         if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
             logger.warning("Erased text stays in %s-wal until other programs let go of it.", self.place)
 

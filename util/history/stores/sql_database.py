@@ -16,6 +16,7 @@ from util.history.records import VERSION, check_version
 from util.history.stores.sql_backends import WAIT_SECONDS, Backend
 from util.history.stores.sql_tables import metadata, versions
 from util.masking import mask_secrets
+from util.notices import logger
 
 # A server with a SQLite file for each user must not keep them all open.
 MOST_POOLS = 8
@@ -103,11 +104,14 @@ class Database:
                 connection.exec_driver_sql("COMMIT")  # otherwise the pool rolls back
 
     def scrub(self) -> None:
-        """Remove what deleted rows left behind."""
-        with self._explained("erase in"):
-            pool = self._pool()
-            with self._queued(pool), pool.engine.connect() as connection:
-                self.backend.scrub(connection)
+        """Remove what deleted rows left behind. They are gone either way, so a failure only warns."""
+        try:
+            with self._explained("remove the last traces from"):
+                pool = self._pool()
+                with self._queued(pool), pool.engine.connect() as connection:
+                    self.backend.scrub(connection)
+        except StorageError as error:
+            logger.warning("%s", error)
 
     def _pool(self) -> _Pool:
         pools, address = _process.pools, self.backend.address

@@ -1,0 +1,305 @@
+"""What only the SQL store has: locations, a schema, connections, and a server that can go away."""
+
+import os
+import signal
+import sqlite3
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import psycopg
+import pytest
+from sqlalchemy import Engine, event
+
+from tests.support.messages import texts
+from tests.support.postgres import PASSWORD
+from tests.support.processes import child, open_at
+from tests.support.stores import on_sql_stores
+from util.errors import SessionBusyError, StorageError, UsageError
+from util.history import open_history
+from util.history.copy import copy_log
+from util.history.erase import delete_log
+from util.history.listing import list_sessions
+from util.history.stores import open_store, sql_backends
+
+
+def run(place, statement):
+    """Run a statement as another program would."""
+    _, url = place
+    is_sqlite = url.startswith("sqlite")
+    connection = sqlite3.connect(url.removeprefix("sqlite:///")) if is_sqlite else psycopg.connect(url)
+    with closing(connection):
+        cursor = connection.execute(statement)
+        rows = cursor.fetchall() if cursor.description else None
+        connection.commit()
+        return rows
+
+
+@contextmanager
+def statements():
+    seen = []
+
+    def note(connection, cursor, statement, *rest):
+        seen.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        yield seen
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+
+
+def complaint_of(action, kind=StorageError):
+    """All that a traceback would show of the failure, which must be one line."""
+    with pytest.raises(kind) as caught:
+        action()
+    assert "\n" not in str(caught.value)
+    return "".join(traceback.format_exception(caught.value.with_traceback(None)))
+
+
+def test_a_path_a_url_and_a_folder_name_the_same_sqlite_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "sessions.sqlite3"
+    locations = [path, path.name, tmp_path, f"sqlite:///{path}", f"sqlite+aiosqlite:///{path.name}"]
+    for number, location in enumerate(locations):
+        open_history("sql", "s", location).add_user_message(str(number))
+    assert texts(open_history("sql", "s", path).messages) == list("01234")
+    assert open_store("sql", path).index_path.parent == tmp_path
+
+
+def test_a_path_may_hold_what_a_url_cannot(tmp_path):
+    path = tmp_path / "晚饭 #1?%41.db"
+    open_history("sql", "s", path).add_user_message("hello")
+    assert path.is_file()
+
+
+def test_the_default_is_a_file_in_the_data_folder(home):
+    open_history("sql", "s").add_user_message("hello")
+    assert texts(open_history("sql", "s", home / "sessions.sqlite3").messages) == ["hello"]
+
+
+def test_every_spelling_of_a_postgres_url_names_the_same_database(postgres_url, home):
+    schemes = ["postgres", "postgresql", "postgresql+psycopg", "postgresql+psycopg2", "postgresql+asyncpg"]
+    urls = [postgres_url.replace("postgresql", scheme, 1) for scheme in schemes]
+    for url in urls:
+        open_history("sql", "s", url).add_user_message("hello")
+    assert len(open_history("sql", "s", postgres_url).messages) == len(schemes)
+    [index_path] = {open_store("sql", url).index_path for url in urls}
+    assert index_path.is_relative_to(home)
+    assert index_path != open_store("sql", postgres_url.replace("/chats", "/other")).index_path
+
+
+@pytest.mark.parametrize(
+    ("location", "advice"),
+    [
+        ("mysql://cook:hunter2@db.invalid/chats", "SQLite or PostgreSQL"),
+        ("postgresql://cook:hunter2@db.invalid:port/chats", "can't be read"),
+        ("postgresql://cook:my@hunter2@db.invalid/chats", "%40"),
+        ("://cook:hunter2@", "can't be read"),
+        ("sqlite://", "'memory'"),
+        (":memory:", "'memory'"),
+        ("sqlite://chats.db", "three slashes"),
+        ("sqlite:///chats.db?mode=ro", "no options"),
+    ],
+)
+def test_a_wrong_location_is_refused_without_showing_its_password(location, advice):
+    complaint = complaint_of(lambda: open_store("sql", location), UsageError)
+    assert advice in complaint
+    assert "hunter2" not in complaint
+
+
+def test_a_missing_driver_names_the_extra(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    history = open_history("sql", "s", f"postgresql:///chats?host={tmp_path}")
+    assert "longtalk[postgres]" in complaint_of(lambda: history.messages)
+
+
+def test_a_failure_to_connect_gives_the_cause_and_no_password(postgres, tmp_path):
+    causes = {
+        postgres.url("postgres").replace(PASSWORD, "wrong-pepper"): "password authentication failed",
+        postgres.url("missing"): "does not exist",
+        postgres.url("postgres") + "&colour=red": "colour",
+        f"postgresql://cook@/chats?host={tmp_path}&password={PASSWORD}": "No such file",
+    }
+    for url, cause in causes.items():
+        complaint = complaint_of(lambda url=url: open_history("sql", "s", url).add_user_message("hello"))
+        assert cause in complaint
+        assert "pepper" not in complaint
+
+
+def test_a_refused_row_is_not_quoted_and_its_batch_is_undone(postgres_url):
+    place = ("sql", postgres_url)
+    history = open_at(place)
+    history.add_user_message("kept")
+    run(place, "ALTER TABLE longtalk_records ADD CHECK (id < 3)")
+    complaint = complaint_of(lambda: history.add_messages([("human", "my diary"), ("ai", "my diary")]))
+    assert "check constraint" in complaint
+    assert "diary" not in complaint
+    assert texts(history.messages) == ["kept"]
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused(postgres):
+    with postgres.database("ENCODING LATIN1 TEMPLATE template0") as url:
+        assert "LATIN1" in complaint_of(lambda: open_history("sql", "s", url).add_user_message("hello"))
+
+
+def test_commits_are_synced_even_if_the_database_says_otherwise(postgres, postgres_url):
+    place = ("sql", postgres_url)
+    [[name]] = run(place, "SELECT current_database()")
+    postgres.run(f"ALTER DATABASE {name} SET synchronous_commit = off")
+    open_at(place).add_user_message("first")
+    run(place, "ALTER TABLE longtalk_records ADD synced text DEFAULT current_setting('synchronous_commit')")
+    open_at(place).add_user_message("second")
+    assert run(place, "SELECT synced FROM longtalk_records ORDER BY id") == [("off",), ("on",)]
+
+
+def test_a_restart_of_the_server_loses_nothing_and_needs_no_reopening(postgres, postgres_url):
+    idle, busy = open_at(("sql", postgres_url)), open_at(("sql", postgres_url))
+    idle.add_user_message("before")
+    postgres.crash()
+    postgres.start()
+    idle.add_user_message("between")
+    postgres.crash()
+    try:
+        assert "server is running" in complaint_of(lambda: busy.add_user_message("while down"))
+    finally:
+        postgres.start()
+    busy.add_user_message("after")
+    assert texts(idle.messages) == ["before", "between", "after"]
+
+
+@on_sql_stores
+def test_rows_hold_the_lines_of_a_log(place, tmp_path):
+    open_history("file", "s", tmp_path).add_messages([("human", "红烧肉\0"), ("ai", "x" * 70_000)])
+    copy_log(open_store("file", tmp_path).log("s"), open_store(*place).log("s"))
+    lines = (tmp_path / "s.jsonl").read_text(encoding="utf-8").splitlines()[1:]
+    assert [line for (line,) in run(place, "SELECT line FROM longtalk_records ORDER BY id")] == lines
+
+
+@on_sql_stores
+def test_it_shares_a_database_with_an_application(place, tmp_path):
+    (tmp_path / "chats").mkdir()
+    run(place, "CREATE TABLE sessions AS SELECT 'theirs' AS owner")
+    assert open_at(place).messages == list_sessions(open_store(*place)) == []
+    with pytest.raises((sqlite3.Error, psycopg.Error), match="longtalk_schema"):
+        run(place, "SELECT * FROM longtalk_schema")
+    open_at(place).add_user_message("hello")
+    delete_log(open_store(*place).log("s"))
+    assert run(place, "SELECT * FROM sessions") == [("theirs",)]
+
+
+@on_sql_stores
+def test_a_newer_schema_is_refused_and_left_untouched(place, tmp_path):
+    (tmp_path / "chats").mkdir()
+    run(place, "CREATE TABLE longtalk_schema AS SELECT 2 AS version")
+    files = {path: path.read_bytes() for path in tmp_path.glob("chats/*")}
+    log = open_store(*place).log("s")
+    with statements() as seen:
+        for action in (log.stamp, log.try_lock_turn, lambda: delete_log(log)):
+            assert "Upgrade longtalk" in complaint_of(action)
+    assert {statement.split()[0].lower() for statement in seen} <= {"select", "pragma"}
+    assert {path: path.read_bytes() for path in tmp_path.glob("chats/*")} == files
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_untouched(tmp_path):
+    path = tmp_path / "notes.txt"
+    path.write_text("Buy pork\n" * 99)
+    assert "not a database" in complaint_of(lambda: open_history("sql", "s", path).add_user_message("hi"))
+    assert path.read_text() == "Buy pork\n" * 99
+
+
+@on_sql_stores
+def test_a_damaged_row_is_reported_and_the_rest_carries_on(place, caplog):
+    open_at(place).add_messages([("human", "q1"), ("ai", "a1"), ("human", "q2"), ("ai", "a2")])
+    run(place, "UPDATE longtalk_records SET line = 'half a li' WHERE id IN (2, 4)")
+    assert list_sessions(open_store(*place))[0].messages == 2
+    caplog.clear()
+    history = open_at(place)
+    history.add_user_message("next")
+    assert texts(history.messages) == ["q1", "q2", "next"]
+    assert sum("Record 2 of session s" in notice for notice in caplog.messages) == 1
+    assert run(place, "SELECT body FROM longtalk_contents") == [("half a li",)]
+    assert PASSWORD not in caplog.text
+
+
+@on_sql_stores
+def test_listing_takes_no_more_queries_for_more_sessions(place):
+    for number in range(30):
+        open_at(place, f"s{number}").add_messages([("human", "hello"), ("ai", "hi")])
+    with statements() as seen:
+        assert len(list_sessions(open_store(*place))) == 30
+    assert len(seen) <= 2
+
+
+@on_sql_stores
+def test_readers_fetch_a_page_at_a_time_and_hold_no_connection_between(place):
+    open_at(place).add_messages([("human", str(number)) for number in range(120)])
+    log = open_store(*place).log("s")
+    with statements() as seen:
+        readers = [log.backwards() for _ in range(30)]
+        assert {next(reader).id for reader in readers} == {120}
+    assert len(seen) == 30
+    open_at(place).add_user_message("meanwhile")
+    assert [record.id for record in readers[0]] == list(range(119, 0, -1))
+
+
+@on_sql_stores
+def test_more_forks_at_once_than_connections_do_not_wait_for_each_other(place):
+    history = open_at(place)
+    history.add_user_message("hello")
+    with ThreadPoolExecutor(24) as threads:
+        forks = list(threads.map(lambda number: history.fork(f"f{number}"), range(24)))
+    assert {fork.messages[0].text for fork in forks} == {"hello"}
+
+
+def hold_the_log(send, place):
+    with open_store(*place).log("s").writing():
+        send("holding")
+        signal.pause()
+
+
+def test_a_writer_that_waits_too_long_gets_a_clear_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(sql_backends, "WAIT_SECONDS", 0.05)
+    place = ("sql", tmp_path / "chats.db")
+    with child(hold_the_log, place) as holder:
+        holder.receive()
+        assert "locked" in complaint_of(lambda: open_at(place).add_user_message("hi"), SessionBusyError)
+        assert open_at(place).messages == []
+
+
+def test_a_database_for_each_user_keeps_few_files_open(tmp_path):
+    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    histories = [open_history("sql", "s", tmp_path / f"{number}.db") for number in range(24)]
+    for history in histories:
+        history.add_user_message("hello")
+    assert len(os.listdir("/dev/fd")) - before <= 8 * 3  # noqa: PTH208
+    assert all(texts(history.messages) == ["hello"] for history in histories)
+
+
+def test_a_deleted_sqlite_file_starts_afresh(tmp_path):
+    history = open_history("sql", "s", tmp_path / "chats.db")
+    history.add_user_message("old")
+    (tmp_path / "chats.db").unlink()
+    history.add_user_message("new")
+    assert texts(history.messages) == ["new"]
+    assert (tmp_path / "chats.db").exists()
+
+
+def write_across_a_fork(send, place):
+    history = open_at(place)
+    history.add_user_message("before")
+    if not (pid := os.fork()):
+        for _ in range(20):
+            history.add_user_message("child")
+        os._exit(0)
+    for _ in range(20):
+        history.add_user_message("parent")
+    send(os.waitpid(pid, 0)[1])
+
+
+@on_sql_stores
+def test_a_history_works_on_both_sides_of_a_fork(place):
+    with child(write_across_a_fork, place) as parent:
+        assert parent.receive() == 0
+    assert sorted(texts(open_at(place).messages)) == ["before", *["child"] * 20, *["parent"] * 20]
