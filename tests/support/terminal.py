@@ -37,7 +37,7 @@ class ScreenWithScrollback(pyte.Screen):
 
 
 class Terminal:
-    """Use it in a `with` block. `env` adds to the environment, and `raw` is all the output, codes included."""
+    """Use it in a `with` block. `env` adds to the environment; `raw` is the output with its codes."""
 
     def __init__(self, command, *, columns=80, rows=24, env=None, cwd=None):
         inherited = {k: v for k, v in os.environ.items() if k not in {"NO_COLOR", "COLUMNS", "LINES"}}

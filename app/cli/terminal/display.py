@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from os.path import commonprefix
 from typing import ClassVar
 from weakref import WeakSet
 
@@ -147,7 +146,9 @@ class Display:
     def _draw(self, rows: list[str], above: str = "") -> None:
         if rows == self._drawn and not above:
             return
-        kept = 0 if above else len(commonprefix([rows, self._drawn]))
+        kept = 0
+        while not above and kept < min(len(rows), len(self._drawn)) and rows[kept] == self._drawn[kept]:
+            kept += 1
         # Row by row, since tmux copies the screen to its scrollback when told to erase from the top down.
         frame = _ERASE_ROW + (_UP + _ERASE_ROW) * (len(self._drawn) - kept) if self._drawn else ""
         frame += above

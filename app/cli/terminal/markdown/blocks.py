@@ -14,7 +14,8 @@ from app.cli.terminal.markdown.tables import Table
 from app.cli.terminal.markdown.wrapping import wrap
 
 _LINE_START = re.compile(
-    r"(?P<quotes>(?: {0,3}> ?)*)(?P<indent> *)(?:(?P<bullet>[-*+] +)|(?P<number>\d{1,9}[.)] +))?(?P<hashes>#{1,6} +)?"
+    r"(?P<quotes>(?: {0,3}> ?)*)(?P<indent> *)"
+    r"(?:(?P<bullet>[-*+] +)|(?P<number>\d{1,9}[.)] +))?(?P<hashes>#{1,6} +)?"
 )
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _ONLY_MARKS = re.compile(r"[-*+_#>`~|:.)\d\s]*")

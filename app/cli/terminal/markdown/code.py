@@ -17,7 +17,7 @@ class CodeBlock:
         fence, deepest = opening["fence"], len(opening["lead"]) + 3
         lead = "[ >]" if ">" in opening["lead"] else " "
         self._closing = re.compile(rf"{lead}{{0,{deepest}}}{fence}{fence[0]}*\s*")
-        self._lexer = Syntax("", opening["name"] or "text").lexer
+        self._lexer = Syntax("", opening["name"] or "text", tab_size=0).lexer
         # The line that began a string or comment still open. It is all the context a lexer needs.
         self._context = ""
 
@@ -39,8 +39,8 @@ class CodeBlock:
         source = f"{self._context}{line}\n"
         tokens = [(kind, part) for kind, part in self._lexer.get_tokens(source) if part]
         text = Text.assemble(*((part, _THEME.get_style_for_token(kind)) for kind, part in tokens))
-        start = len(self._context.expandtabs(4))
-        if text.plain != source.expandtabs(4):  # Colour is never worth a change to the code.
+        start = len(self._context)
+        if text.plain != source:  # Colour is never worth a change to the code.
             return Text(line)
         still_open = tokens[-1][0] in String or tokens[-1][0] in Comment.Multiline
         self._context = (self._context or source) if still_open else ""

@@ -1,0 +1,108 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.cli.terminal.markdown.blocks import MarkdownStream
+
+
+def rendered(*chunks, width=40):
+    stream = MarkdownStream(lambda: width)
+    rows = []
+    for chunk in chunks:
+        rows += stream.feed(chunk)
+        assert all(row.cell_len <= width for row in stream.preview())
+    return rows + stream.end()
+
+
+def shown(*chunks, width=40):
+    return [row.plain for row in rendered(*chunks, width=width)]
+
+
+@pytest.mark.parametrize(
+    ("source", "rows"),
+    [
+        ("\n# Title\n\n\n**Bold** and `code`\n\n", ["Title", "", "Bold and code"]),
+        ("- one\n  - two\n10. ten", ["• one", "  • two", "10. ten"]),
+        ("> quoted\n>\n> - item", ["▌ quoted", "▌", "▌ • item"]),
+        ("[docs](https://a.example/中)", ["docs (https://a.example/中)"]),
+        ("<https://a.example> ![cat](c.png)", ["https://a.example cat (c.png)"]),
+        ("**注意：**这样", ["注意：这样"]),
+        ("a &#x202E; b", ["a <U+202E> b"]),
+        ("|a|名字|\n|-:|-|\n|100|x|y|", ["  a  名字", "───  ─────", "100  x | y"]),
+    ],
+)
+def test_markdown_is_rendered(source, rows):
+    assert shown(source) == rows
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "<div>\nList<T> <!-- note -->\n</div>",
+        "[red]text[/red] :smile:",
+        "__init__.py is 2*3*4 or 2**3**4",
+        "ls | wc\nthat counts",
+        "[1]: https://a.example",
+        "    indented = *a* + b",
+        "```make\n# a *b*\n\n\n\tcc | x\n```",
+        "````md\n```\n**a**\n```\n````",
+    ],
+)
+def test_text_that_only_looks_like_markup_stays_as_written(source):
+    assert shown(source) == source.split("\n")
+
+
+def test_a_list_item_wraps_under_its_own_text_and_between_chinese_characters():
+    assert shown("- 用 Python 写一个程序，好吗", width=20) == ["• 用 Python 写一个程", "  序，好吗"]
+
+
+def test_a_table_too_wide_for_the_terminal_is_stacked():
+    rows = shown("|first|second|third|\n|-|-|-|\n|apple|banana|cherry|", width=16)
+    assert rows[1:] == ["first: apple", "second: banana", "third: cherry"]
+
+
+def test_a_string_of_several_lines_keeps_its_colour():
+    _, _, inside, _, after, _ = rendered('```python\nx = """a\nreturn\n"""\nreturn\n```')
+    assert inside.plain == after.plain == "return"
+    assert inside.spans[0].style != after.spans[0].style
+
+
+@pytest.mark.parametrize(
+    ("opening", "unit"),
+    [
+        ("", "some **bold** "),
+        ("", "汉字"),
+        ("", "x"),
+        ("", "- item\n"),
+        ("```\n", "x\n"),
+        ("|a|\n|-|\n", "|x|\n"),
+    ],
+)
+def test_the_part_that_is_redrawn_stays_short_however_long_the_block(opening, unit):
+    stream = MarkdownStream(lambda: 80)
+    stream.feed(opening)
+    for _ in range(30):
+        assert "*" not in "".join(row.plain for row in stream.feed(unit * 47))
+        assert len(stream.preview()) < 20
+
+
+def test_a_pause_gives_up_the_unfinished_line_and_keeps_the_block():
+    stream = MarkdownStream(lambda: 40)
+    before = stream.feed("```\nfirst") + stream.pause()
+    after = stream.feed("\n# not a heading") + stream.end()
+    assert [row.plain for row in before] == ["```", "first"]
+    assert [row.plain for row in after] == ["# not a heading"]
+
+
+MARKS = ["\n", "\n\n", " ", "\t", "- ", "1. ", "> ", "# ", "**", "*", "`", "\n```\n", "|", "\n|a|b|\n|-|-|\n"]
+pieces = st.lists(
+    st.sampled_from([*MARKS, "[", "](", ")", "<b>", "Q", "汉Q字", "Q word " * 100]), max_size=25
+)
+
+
+@given(pieces, st.integers(10, 90))
+def test_chunks_make_no_difference_and_no_word_is_lost(chunks, width):
+    source = "".join(chunks)
+    rows = shown(*chunks, width=width)
+    assert rows == shown(source, width=width)
+    assert "".join(rows).count("Q") >= source.count("Q")
