@@ -1,6 +1,9 @@
 """Fitting plain text into columns. Listings run to thousands of rows, too many for rich's tables."""
 
+from bisect import bisect
 from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
 
 GAP = "  "
 
@@ -8,19 +11,23 @@ GAP = "  "
 def width_of(text: str) -> int:
     if text.isascii():
         return len(text)
-    from rich.cells import cell_len
+    if _has_emoji_sequence(text):
+        from rich.cells import cell_len
 
-    return cell_len(text)
+        return cell_len(text)
+    return sum(map(_character_width, text))
 
 
 def shorten(text: str, width: int) -> str:
     if width_of(text) <= width:
         return text
-    if text.isascii():
-        return text[: max(width - 1, 0)] + "…"
-    from rich.cells import set_cell_size
+    room = max(width - 1, 0)
+    if _has_emoji_sequence(text):
+        from rich.cells import set_cell_size
 
-    return set_cell_size(text, max(width - 1, 0)).rstrip() + "…"
+        return set_cell_size(text, room).rstrip() + "…"
+    end = room if text.isascii() else bisect(list(accumulate(map(_character_width, text[:room]))), room)
+    return text[:end] + "…"
 
 
 def squeeze(widths: Sequence[int], room: int) -> list[int]:
@@ -41,3 +48,15 @@ def align(rows: Sequence[Sequence[str]], room: int) -> list[str]:
 def _fill(cell: str, width: int) -> str:
     cell = shorten(cell, width)
     return cell + " " * (width - width_of(cell))
+
+
+def _has_emoji_sequence(text: str) -> bool:
+    """Only with a joiner or an emoji selector does a character's width depend on its neighbours."""
+    return "\u200d" in text or "\ufe0f" in text
+
+
+@cache
+def _character_width(character: str) -> int:
+    from rich.cells import cell_len
+
+    return cell_len(character)

@@ -15,7 +15,7 @@ from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Window
-from prompt_toolkit.output import create_output
+from prompt_toolkit.output import ColorDepth, Output, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.utils import is_dumb_terminal
 
@@ -38,10 +38,7 @@ class Keyboard:
         self._status = status
         self._history = InputHistory(history_file)
         self._input = create_input()
-        self._output = create_output(always_prefer_tty=True)
-        if isinstance(self._output, Vt100_Output):
-            # Asking where the cursor is costs a round trip, and the answer can land amid typed text.
-            self._output.enable_cpr = False
+        self._output = _open_output()
         self._holding = False
         self._prompt_is_drawn = False
         self._session = self._chat_session()
@@ -179,6 +176,20 @@ class Keyboard:
         if queue and queue[0].key == Keys.ControlJ:  # the second half of CRLF
             queue.popleft()
         return bool(queue) and (not isinstance(queue[0].key, Keys) or queue[0].key in (Keys.Enter, Keys.Tab))
+
+
+class _Vt100(Vt100_Output):
+    def erase_down(self) -> None:
+        # Erasing from the top left corner makes tmux copy the prompt to its scrollback, so step aside first.
+        self.write_raw("\x1b[K\x1b7\x1b[C\x1b[J\x1b8")
+
+
+def _open_output() -> Output:
+    output = create_output(always_prefer_tty=True)
+    if not isinstance(output, Vt100_Output):
+        return output
+    # Asking where the cursor is costs a round trip, and the answer can land amid typed text.
+    return _Vt100(output.stdout, output.get_size, output.term, ColorDepth.from_env(), enable_cpr=False)
 
 
 class _CommandCompleter(Completer):
