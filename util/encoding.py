@@ -1,6 +1,7 @@
 """Bytes to text, for files as people save them."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from itertools import chain
 
@@ -15,6 +16,21 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+# A sign of Windows-1252 that stands alone, or one of the few pairs that its languages have.
+_WESTERN = re.compile(
+    r"(?<![^\0-\x7f])"
+    r"(?:[À-ÿœŒšž¡-¿€‘’“”–—…•™\xa0]|(?<=[A-Za-z])(?:ç[ãõ]|[äöü]ß|é[éç]|ää|öö|ñ[íáó])|\xa0[»€]|«\xa0)"
+    r"(?![^\0-\x7f])"
+)
+# Korean also decodes as Chinese, but it keeps to the low lead bytes and puts spaces between its words.
+_KOREAN_WORDS = re.compile(rb"(?:(?<![\x80-\xff])(?:[\xb0-\xc8][\xa1-\xfe]){1,8}[.,?!]? ){4}")
+# Each encoding to try, with the range of its everyday characters in the standard that it extends.
+_EAST_ASIAN = (
+    ("gb18030", "gb2312", b"\xa1\xa1", b"\xf7\xfe"),
+    ("cp932", "shift_jis", b"\x81\x40", b"\x98\x72"),
+    ("cp950", "big5", b"\xa1\x40", b"\xc6\x7e"),
 )
 
 
@@ -71,11 +87,14 @@ def _telling_sample(data: bytes) -> bytes:
 
 
 def _legacy_encoding(sample: bytes) -> str:
-    # Statistics misjudge short texts, so the two common cases are recognised outright.
-    if _reads_as(sample, "gbk", then="gb2312") and not _reads_as_western(sample):
-        return "gb18030"
+    # Statistics misjudge short texts, so the common cases are recognised outright.
     if _reads_as_western(sample):
         return "cp1252"
+    if _KOREAN_WORDS.search(sample) and _reads_as(sample, "cp949", "euc_kr", b"\xa1\xa1", b"\xc8\xfe"):
+        return "cp949"
+    for encoding, standard, first, last in _EAST_ASIAN:
+        if _reads_as(sample, encoding, standard, first, last):
+            return encoding
     from charset_normalizer import from_bytes
 
     whole_lines = sample[: sample.rfind(b"\n") + 1] if len(sample) == SAMPLE_BYTES else sample
@@ -83,17 +102,18 @@ def _legacy_encoding(sample: bytes) -> str:
     return best.encoding if best else "utf-8"
 
 
-def _reads_as(sample: bytes, encoding: str, then: str) -> bool:
-    """Whether `sample` decodes, and nearly all to characters of the everyday set `then`."""
+def _reads_as(sample: bytes, encoding: str, standard: str, first: bytes, last: bytes) -> bool:
+    """Whether `sample` decodes, and nearly all to characters from `first` to `last` of the `standard`."""
     try:
         text = codecs.getincrementaldecoder(encoding)().decode(sample)
     except UnicodeDecodeError:
         return False
-    wide = [char for char in text if not char.isascii()]
-    return bool(wide) and sum(not char.encode(then, "ignore") for char in wide) <= len(wide) * 0.1
+    codes = [char.encode(standard, "ignore") for char in text if not char.isascii()]
+    return bool(codes) and sum(len(code) == 2 and first <= code <= last for code in codes) >= len(codes) * 0.9
 
 
 def _reads_as_western(sample: bytes) -> bool:
-    """Accented letters mostly stand alone between ASCII ones; other scripts come in runs."""
-    runs = [len(run) for run in sample.translate(b" " * 128 + b"x" * 128).split()]
-    return runs.count(1) >= len(runs) * 0.7
+    """Accented letters stand alone or in pairs, in words of ASCII ones; other scripts come in runs."""
+    text = sample.decode("cp1252", "replace")
+    wide = len(text) - len(text.encode("ascii", "ignore"))
+    return sum(map(len, _WESTERN.findall(text))) >= wide * 0.8

@@ -5,21 +5,18 @@ belongs to the session among these that begins with the same words. So a second 
 run after an interruption are all one case: append what the session lacks.
 """
 
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain, count
 
-from util.errors import SessionBusyError
 from util.formats.conversation import Conversation, short_hash
 from util.formats.lossless import Backup
 from util.history.log import MAX_SESSION_ID, Log, Store
+from util.history.turn_lock import TurnLock
 from util.notices import logger
 
 SUFFIX_CHARS = 4
 # Deleted sessions leave gaps in a series. After this many free ids in a row, it is taken to have ended.
 LONGEST_GAP = 16
-WAIT_SECONDS = 60
 
 
 class Placer:
@@ -43,7 +40,7 @@ class Placer:
         while True:
             log = self._store.log(next(candidates))
             self._taken.add(log.session_id)
-            with _turn(log):
+            with TurnLock(log):
                 held = found.count_in(log)  # another import or a chat may have come between
                 if held is None:
                     continue
@@ -72,16 +69,3 @@ def _series(found: Conversation | Backup) -> Iterator[str]:
     stem = found.session_id[: MAX_SESSION_ID - SUFFIX_CHARS - 1]
     for number in count():
         yield f"{stem}-{short_hash([found.origin, number], SUFFIX_CHARS)}"
-
-
-@contextmanager
-def _turn(log: Log) -> Iterator[None]:
-    deadline = time.monotonic() + WAIT_SECONDS
-    while (release := log.try_lock_turn()) is None:
-        if time.monotonic() > deadline:
-            raise SessionBusyError(f"The session {log.session_id!r} is in use. Run the import again later.")
-        time.sleep(0.02)
-    try:
-        yield
-    finally:
-        release()

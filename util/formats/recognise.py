@@ -106,12 +106,12 @@ class Recogniser:
             yield self._listed({"messages": forms})
 
     def _listed(self, fields: dict[str, Any]) -> Conversation:
-        """Such a conversation has no id. Alone in its file, it goes by the file's name; else by its words."""
+        """These have no ids. A file's first goes by the file's name, any others by their words."""
         title, time = as_text(fields.get("title")), read_time(fields.get("created_at"))
         conversation = Conversation(self._name, f"file:{self._document.stem}", title, time)
         add_messages(conversation, fields["messages"], self._skipped)
-        digest = conversation.digest()
-        if self._seen or self._stream.peek() not in ("", "]", "}"):
+        if self._seen:
+            digest = conversation.digest()
             conversation.session_id, conversation.origin = f"{self._name}-{digest[:6]}", f"messages:{digest}"
         return conversation
 

@@ -1,0 +1,23 @@
+import json
+
+import pytest
+
+from util.formats.importing import import_sessions
+from util.history.stores import open_store
+
+
+@pytest.fixture
+def store(place):
+    return open_store(*place)
+
+
+@pytest.fixture
+def bring(store, tmp_path):
+    """Saves a value as a file (bytes as they are, anything else as JSON) and imports it."""
+
+    def bring(value, name="chat.json"):
+        path = tmp_path / name
+        path.write_bytes(value if isinstance(value, bytes) else json.dumps(value).encode())
+        return import_sessions(str(path), store)
+
+    return bring

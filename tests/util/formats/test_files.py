@@ -1,0 +1,109 @@
+"""Zips, folders, broken files and the limits."""
+
+import io
+import json
+import logging
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.stores import on_stores
+from tests.util.formats.exports import chatgpt, langchain, langchain_js, openai
+from util.errors import FormatError
+from util.formats import files, jsonstream
+from util.formats.importing import import_sessions
+
+pytestmark = on_stores("memory")
+
+EXPORT = {
+    "export/conversations-000.json": json.dumps([chatgpt("a", key="1")]),
+    "export/conversations-001.json": json.dumps([chatgpt("b", key="2")]),
+    "export/user.json": "never read",
+    "__MACOSX/export/._conversations-000.json": "\0",
+}
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", method) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return buffer.getvalue()
+
+
+def test_a_split_export_is_the_same_zipped_or_not(bring, store, tmp_path):
+    ids = [each.id for each in bring(zipped(EXPORT), "download").imported]
+    with zipfile.ZipFile(tmp_path / "download") as archive:
+        archive.extractall(tmp_path / "unzipped")
+    assert len(ids) == 2
+    assert import_sessions(str(tmp_path / "unzipped"), store).unchanged == ids
+
+
+def test_a_folder_of_histories_gives_a_session_for_each(store, tmp_path):
+    for name in ("ann", "bob"):
+        (tmp_path / f"{name}.json").write_text(json.dumps(langchain("Hi")))
+    assert [each.id for each in import_sessions(str(tmp_path), store).imported] == ["ann", "bob"]
+
+
+def test_names_in_a_zip_are_never_written_to(bring, tmp_path):
+    assert bring(zipped({"../conversations.json": json.dumps([chatgpt("a")])})).imported
+    assert not [*tmp_path.parent.glob("conversations.json"), *Path.cwd().iterdir()]
+
+
+def test_progress_rises_to_its_end(bring, caplog, monkeypatch):
+    monkeypatch.setattr(files, "PIECE_BYTES", 100)
+    with caplog.at_level(logging.INFO, "longtalk"):
+        bring([chatgpt("a", "b")])
+    done, totals = zip(*(record.progress[1:] for record in caplog.records), strict=True)
+    assert len(done) > 2
+    assert (list(done), done[-1]) == (sorted(set(done)), totals[0])
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b'{"messages": []}\n\n{"messages": [oops]}\n', r"chat\.json, line 3, column 15: not valid JSON"),
+        (b"{'messages': []}", "line 1, column 2.*double quotes"),
+        (b'[{"role": "user", "content": "Hel', "cut short"),
+        (b"Dear diary", "a JSON history should begin here"),
+        (b'{"name": "package"}', "no conversation that longtalk knows"),
+        (b"\x89PNG\0\0\0\r" + bytes(range(256)), "binary"),
+        (b"[" * 1_000_000, "more than 200 levels"),
+        (b"[" * 300 + b"]" * 300, "more than 200 levels"),
+        (b"[" + b"9" * 9999 + b"]", "number is too long"),
+        (zipped(EXPORT)[:-30], "damaged or unfinished zip"),
+        (zipped(EXPORT, zipfile.ZIP_BZIP2), "unusually packed"),
+        (zipped({"photo.png": ""}), "no conversations.json"),
+        (zipped({"conversations.json": "[\n{]"}), r"'conversations\.json' in .*line 2"),
+        (zipped({"conversations.json": " " * 5_000_000}), "500 times its size"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_gets_one_line_with_the_cause(bring, store, content, complaint):
+    with pytest.raises(FormatError, match=complaint) as caught:
+        bring(content)
+    assert "\n" not in str(caught.value)
+    assert not list(store.logs())
+
+
+def test_a_missing_file_is_named(store):
+    with pytest.raises(FormatError, match=r"Can't read nowhere\.json"):
+        import_sessions("nowhere.json", store)
+
+
+def test_too_large_a_source_is_refused_before_it_is_read(bring, monkeypatch):
+    monkeypatch.setattr(files, "MAX_BYTES", 100)
+    with pytest.raises(FormatError, match="in parts"):
+        bring(zipped(EXPORT))
+
+
+@pytest.mark.parametrize("large", [[chatgpt("x" * 5000)], chatgpt(*"x" * 50), openai(*"x" * 200)])
+def test_the_size_limit_is_on_a_conversation_not_on_the_file(bring, monkeypatch, large):
+    monkeypatch.setattr(files, "PIECE_BYTES", 100)
+    monkeypatch.setattr(jsonstream, "MAX_VALUE_CHARS", 2000)
+    many = {"conversations": [chatgpt("a", key=f"k{number}") for number in range(30)]}
+    sessions = {"": {f"s{number}": langchain_js("a")[""]["s1"] for number in range(60)}}
+    assert (len(bring(many).imported), len(bring(sessions).imported)) == (30, 60)
+    with pytest.raises(FormatError, match="over 2,000 characters"):
+        bring(large)
