@@ -52,7 +52,8 @@ _NAMED_WINDOW = _any_of(
 _OVERFLOW = _any_of(
     _NAMED_WINDOW.pattern,
     r"context_length_exceeded|context_?window_?exceeded|exceed_context_size|request_too_large",
-    r"exceeds the (available )?context|(greater|longer) than the context length|context size has been exceeded",
+    r"exceeds the (available )?context|(greater|longer) than the context length",
+    r"context size has been exceeded",
     r'prompt (is )?too long|prompt exceeds max length|"code": "?1261\b|ContextOverflowError',
 )
 _NO_TOOLS = _any_of(
@@ -134,7 +135,7 @@ def explain(error: Exception, model: "BaseChatModel | None") -> ModelError:
     if _FILTERED.search(facts):
         return ContentRefusedError(line("The provider refused the content", "Put the question another way."))
     if status == 401 or _BAD_KEY.search(facts):
-        advice = "Check that it is set, and belongs to this provider and region; `longtalk doctor` shows its source."
+        advice = "Check that it is set, and is for this provider and region: run `longtalk doctor`."
         return ModelError(line(f"{place} did not accept the API key", advice))
     if status == 403:
         return ModelError(
@@ -178,7 +179,7 @@ def check_reply(message: "AIMessage") -> None:
             "The model ran out of room before it began to answer. Lower --budget, or raise its max_tokens."
         )
     raise TransientModelError(
-        "The model's reply was empty. Try again; with a local server, check that --context-window is its real one."
+        "The model's reply was empty. Try again, or give a local server's real --context-window."
     )
 
 
@@ -194,7 +195,9 @@ def _is_out_of_credit(complaint: Complaint, place: str) -> bool:
 
 def _named_window(facts: str) -> int | None:
     match = _NAMED_WINDOW.search(facts)
-    return int(next(filter(None, match.groups())).replace(",", "")) or None if match else None
+    if match is None:
+        return None
+    return int(next(filter(None, match.groups())).replace(",", "")) or None
 
 
 def _quote(complaint: Complaint, model: "BaseChatModel | None") -> str:

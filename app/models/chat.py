@@ -1,0 +1,146 @@
+"""ChatOpenAI for the servers that only resemble OpenAI.
+
+It overrides private methods, for want of public ones. Each has a test that fails if its hook moves.
+"""
+
+import contextlib
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from typing import Any, cast
+
+import openai
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.language_models.chat_models import generate_from_stream
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages.tool import default_tool_parser
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_openai import ChatOpenAI
+
+from app.models.presets import Dialect
+from app.models.reasoning import read_reasoning, replay_reasoning
+from app.models.streams import StreamMender
+
+_ONLY_STREAMS = re.compile(r"non-stream|only supports? stream|stream\W+must be (set to )?true", re.IGNORECASE)
+
+
+class CompatibleChat(ChatOpenAI):
+    dialect: Dialect = Dialect()
+    stream_usage: bool | None = True
+    require_finish_signal: bool | None = True
+    _only_streams: bool = False
+
+    def _use_responses_api(self, payload: dict[str, Any]) -> bool:
+        """The stock client decides by the model's name alone, wherever that is served."""
+        return self.dialect.has_responses_api and super()._use_responses_api(payload)
+
+    def _get_request_payload(
+        self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        messages = self._convert_input(input_).to_messages()
+        payload = super()._get_request_payload(messages, stop=stop, **kwargs)
+        if "messages" not in payload:  # a request for the Responses API
+            return payload
+        if "max_completion_tokens" in payload:
+            payload[self.dialect.output_limit_field] = payload.pop("max_completion_tokens")
+        for message, wire in zip(messages, payload["messages"], strict=True):
+            if isinstance(message, AIMessage):
+                replay_reasoning(message.additional_kwargs, wire, self.dialect, bool(payload.get("tools")))
+        return payload
+
+    def _create_chat_result(
+        self, response: dict[str, Any] | openai.BaseModel, generation_info: dict[str, Any] | None = None
+    ) -> ChatResult:
+        result = super()._create_chat_result(response, generation_info)
+        body = response if isinstance(response, dict) else response.model_dump(warnings=False)
+        for generation, choice in zip(result.generations, body["choices"], strict=True):
+            message = cast(AIMessage, generation.message)
+            message.additional_kwargs |= read_reasoning(choice["message"])
+            _count_cached_tokens(message, body.get("usage"))
+        return result
+
+    def _convert_chunk_to_generation_chunk(
+        self, chunk: dict[str, Any], default_chunk_class: type, base_generation_info: dict[str, Any] | None
+    ) -> ChatGenerationChunk | None:
+        choice = (chunk.get("choices") or [{}])[0]
+        # The stock client skips a choice without a delta, and its finish reason with it.
+        delta = choice["delta"] = choice.get("delta") or {}
+        for call in delta.get("tool_calls") or ():
+            call["function"] = call.get("function") or {}
+        chunk["usage"] = chunk.get("usage") or choice.get("usage")
+        generation = super()._convert_chunk_to_generation_chunk(
+            chunk, default_chunk_class, base_generation_info
+        )
+        if generation:
+            message = cast(AIMessage, generation.message)
+            message.additional_kwargs |= read_reasoning(delta)
+            if delta.get("refusal"):
+                message.additional_kwargs["refusal"] = delta["refusal"]
+            _count_cached_tokens(message, chunk["usage"])
+        return generation
+
+    # LangChain reports each chunk to the callbacks itself, so the stock methods get no run manager.
+
+    def _stream(self, *args: Any, run_manager: object = None, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
+        chunks = cast(Generator[ChatGenerationChunk], super()._stream(*args, **kwargs))
+        with contextlib.closing(chunks):
+            if self._use_responses_api(kwargs):
+                yield from chunks
+                return
+            mender = StreamMender()
+            yield from map(mender.mend, chunks)
+            yield mender.close()
+
+    async def _astream(
+        self, *args: Any, run_manager: object = None, **kwargs: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        chunks = cast(AsyncGenerator[ChatGenerationChunk], super()._astream(*args, **kwargs))
+        mender = None if self._use_responses_api(kwargs) else StreamMender()
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                yield mender.mend(chunk) if mender else chunk
+        if mender:
+            yield mender.close()
+
+    def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        if not self._only_streams:
+            with self._noticing_that_it_only_streams():
+                return super()._generate(*args, **kwargs)
+        return self._assemble(list(self._stream(*args, **kwargs)))
+
+    async def _agenerate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        if not self._only_streams:
+            with self._noticing_that_it_only_streams():
+                return await super()._agenerate(*args, **kwargs)
+        return self._assemble([chunk async for chunk in self._astream(*args, **kwargs)])
+
+    @contextlib.contextmanager
+    def _noticing_that_it_only_streams(self) -> Iterator[None]:
+        try:
+            yield
+        except openai.BadRequestError as error:
+            if not _ONLY_STREAMS.search(str(error.body)):
+                raise
+            self._only_streams = True
+
+    def _assemble(self, chunks: list[ChatGenerationChunk]) -> ChatResult:
+        """The result that a plain request would have given."""
+        if not (chunks[-1].generation_info or {}).get("finish_reason"):
+            raise IncompleteStreamError
+        whole = chunks[0] + chunks[1:]
+        result = generate_from_stream(iter([whole]))
+        # Summing completes arguments that were cut off, and those must not pass for valid.
+        calls = [
+            {"id": call["id"], "function": {"name": call["name"], "arguments": call["args"] or "{}"}}
+            for call in cast(AIMessageChunk, whole.message).tool_call_chunks
+        ]
+        message = cast(AIMessage, result.generations[0].message)
+        message.tool_calls, message.invalid_tool_calls = default_tool_parser(calls)
+        return result
+
+
+def _count_cached_tokens(message: AIMessage, usage: dict[str, Any] | None) -> None:
+    """DeepSeek and Kimi each have a name of their own for them."""
+    cached = usage and (usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens"))
+    if cached and message.usage_metadata:
+        message.usage_metadata.setdefault("input_token_details", {})["cache_read"] = cached

@@ -1,0 +1,102 @@
+"""HTTP clients that send an endpoint what is meant for it, and nothing else."""
+
+import functools
+import ipaddress
+import os
+import ssl
+import weakref
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+
+from app.models.endpoint import OPENAI, Endpoint
+from util.errors import UsageError
+from util.masking import mask_secrets
+
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 300
+# On a CPU, reading a long prompt takes many minutes.
+NEARBY_SILENCE_SECONDS = 1800
+# Without some key, the client would look for one in the environment.
+_NO_KEY = "none"
+
+
+def make_clients(endpoint: Endpoint) -> tuple[openai.OpenAI, openai.AsyncOpenAI]:
+    url = endpoint.base_url or ""
+    direct = _is_loopback(url)
+    transport: dict[str, Any] = {
+        "verify": _certificates() if urlsplit(url).scheme == "https" else _no_certificates(),
+        "trust_env": not direct,
+        "proxy": None if direct else os.environ.get("OPENAI_PROXY") or None,
+    }
+    try:
+        http = openai.DefaultHttpxClient(**transport)
+        # A kept connection belongs to one event loop, and a model may outlive several.
+        async_http = openai.DefaultAsyncHttpxClient(
+            **transport, limits=httpx2.Limits(max_keepalive_connections=0)
+        )
+    except (ImportError, ValueError, httpx2.InvalidURL) as error:
+        cause = mask_secrets(str(error)).rstrip(".")
+        raise UsageError(
+            f"The proxy settings can't be used ({cause}). Check HTTPS_PROXY and ALL_PROXY."
+        ) from None
+    silence = NEARBY_SILENCE_SECONDS if is_nearby(endpoint) else SILENCE_SECONDS
+    options: dict[str, Any] = {
+        "base_url": url,
+        "api_key": endpoint.key or _NO_KEY,
+        "timeout": httpx2.Timeout(silence, connect=CONNECT_SECONDS),
+        "max_retries": 0,  # the chain retries, since it can tell a wait from an empty account
+    }
+    clients = (
+        openai.OpenAI(**options, http_client=http),
+        openai.AsyncOpenAI(**options, http_client=async_http),
+    )
+    weakref.finalize(clients[0], http.close)
+    if endpoint.from_dotenv or endpoint.provider != OPENAI:
+        for client in clients:
+            _forget_environment(client)
+    return clients
+
+
+def is_nearby(endpoint: Endpoint) -> bool:
+    """Whether this looks like a server that the user runs."""
+    if endpoint.preset:
+        return endpoint.preset.self_hosted
+    host = urlsplit(endpoint.base_url or "").hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".localhost", ".local", ".lan", ".internal"))
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def _forget_environment(client: openai.OpenAI | openai.AsyncOpenAI) -> None:
+    """The client reads these from OPENAI_* variables, and has no argument that stops it."""
+    client.organization = client.project = client.admin_api_key = None
+    client._custom_headers = {}
+
+
+@functools.cache
+def _certificates() -> ssl.SSLContext:
+    """Loaded once, as it takes longer than all the rest of making a model."""
+    try:
+        return httpx2.create_ssl_context()
+    except OSError as error:
+        raise UsageError(
+            f"Can't load the certificates ({error}). Check SSL_CERT_FILE and SSL_CERT_DIR."
+        ) from None
+
+
+def _no_certificates() -> ssl.SSLContext:
+    """For plain HTTP. It trusts nobody, so a redirect to HTTPS fails rather than going unchecked."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,0 +1,110 @@
+"""From an endpoint to a LangChain model."""
+
+import functools
+from dataclasses import replace
+
+from langchain_core.embeddings import Embeddings
+from langchain_core.language_models import BaseChatModel
+from langchain_openai import OpenAIEmbeddings
+from pydantic import SecretStr
+
+from app.models.chat import CompatibleChat
+from app.models.clients import make_clients
+from app.models.endpoint import Endpoint, resolve
+from app.models.limits import keep_limit_between_runs
+from app.models.presets import Dialect
+from app.models.probe import Abilities, ask_abilities, only_model
+from app.settings import load_settings
+from util.errors import UsageError
+from util.notices import logger
+
+# The most texts that DashScope, the strictest, embeds in one request.
+EMBEDDING_BATCH = 10
+
+
+def connect(endpoint: Endpoint, context_window: int | None = None) -> BaseChatModel:
+    """A model whose `profile` holds `tool_calling` and, if it can be found, `max_input_tokens`.
+
+    A given `context_window` is believed over the server, and over what earlier runs learned.
+    """
+    if endpoint.is_embedded:
+        return _connect_embedded(endpoint, context_window)
+    model = _make_model(endpoint)
+    abilities = ask_abilities(model.root_client, endpoint, model.model_name)
+    _note(model, replace(abilities, window=context_window or abilities.window))
+    keep_limit_between_runs(model, afresh=context_window is not None)
+    return model
+
+
+def configured_model() -> BaseChatModel:
+    """The model that the environment, `.env` and `config.toml` choose."""
+    settings = load_settings({})
+    endpoint = resolve(settings)
+    if endpoint.from_dotenv:
+        _warn_once(endpoint.announcement)
+    return connect(endpoint, settings.context_window)
+
+
+def connect_embeddings(endpoint: Endpoint, name: str) -> Embeddings:
+    """The embedding model `name` on the endpoint's server."""
+    if endpoint.is_embedded:
+        raise UsageError(
+            f"The embedded model's server can't embed with {name!r}. Give a provider or --base-url."
+        )
+    client, async_client = make_clients(endpoint)
+    return OpenAIEmbeddings(
+        model=name,
+        base_url=endpoint.base_url,
+        api_key=SecretStr(client.api_key),
+        client=client.embeddings,
+        async_client=async_client.embeddings,
+        openai_api_type=None,
+        chunk_size=EMBEDDING_BATCH,
+        # The check downloads OpenAI's vocabulary and sends token numbers, which only OpenAI can read.
+        check_embedding_ctx_length=False,
+        model_kwargs={"encoding_format": "float"},
+    )
+
+
+def _connect_embedded(endpoint: Endpoint, context_window: int | None) -> BaseChatModel:
+    from app.models.embedded import serve
+
+    server = serve(endpoint.model, context_window)
+    model = _make_model(replace(endpoint, model=server.name, base_url=server.base_url, key=server.api_key))
+    model.max_tokens = server.max_reply
+    model.metadata = {**(model.metadata or {}), "knows_chinese": server.knows_chinese}
+    _note(model, Abilities(server.context_window, server.uses_tools))
+    return model
+
+
+def _make_model(endpoint: Endpoint) -> CompatibleChat:
+    client, async_client = make_clients(endpoint)
+    return CompatibleChat(
+        model=endpoint.model or only_model(client, endpoint),
+        dialect=endpoint.preset.dialect if endpoint.preset else Dialect(),
+        base_url=endpoint.base_url,
+        api_key=SecretStr(client.api_key),
+        root_client=client,
+        client=client.chat.completions,
+        root_async_client=async_client,
+        async_client=async_client.chat.completions,
+        # The clients already have their timeouts and sockets; these would add a second set.
+        stream_chunk_timeout=None,
+        http_socket_options=(),
+    )
+
+
+def _note(model: BaseChatModel, abilities: Abilities) -> None:
+    """Lay what the server said over what LangChain knows of a model by this name."""
+    profile = (model.profile or {}).copy()
+    profile.setdefault("tool_calling", True)
+    if abilities.window:
+        profile["max_input_tokens"] = abilities.window
+    if abilities.uses_tools is not None:
+        profile["tool_calling"] = abilities.uses_tools
+    model.profile = profile
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)

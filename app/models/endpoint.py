@@ -1,0 +1,185 @@
+"""Which server and model the settings mean, and which key may go there. Nothing here uses the network."""
+
+import difflib
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
+
+from app.models.presets import PRESETS, Preset
+from app.settings import Settings
+from app.settings.places import Entry, Place
+from util.errors import UsageError
+from util.masking import mask_secrets, mask_url
+
+EMBEDDED = "local"
+# Also the provider of a name without a prefix, at whatever URL.
+OPENAI = "openai"
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    provider: str
+    model: str | None = None  # None: the server's only model, or the default embedded one
+    base_url: str | None = None
+    key: str | None = field(default=None, repr=False)
+    from_dotenv: bool = False  # nothing but the working folder's .env chose this
+
+    @property
+    def is_embedded(self) -> bool:
+        return self.provider == EMBEDDED
+
+    @property
+    def preset(self) -> Preset | None:
+        """The provider that answers here, if known. Tutorials reach them all through OPENAI_BASE_URL."""
+        if self.provider != OPENAI:
+            return PRESETS.get(self.provider)
+        origin = urlsplit(self.base_url or "")[:2]
+        return next((preset for preset in PRESETS.values() if urlsplit(preset.base_url)[:2] == origin), None)
+
+    @property
+    def label(self) -> str:
+        """For people: `deepseek:deepseek-flash`, `local`, or `qwen3:8b at http://gpu:8000/v1`."""
+        name = f"{self.provider}:{self.model}" if self.model else self.provider
+        if self.base_url is None or self.base_url == PRESETS[self.provider].base_url:
+            return name
+        url = mask_url(self.base_url)
+        if self.provider != OPENAI:
+            return f"{name} at {url}"
+        return f"{self.model} at {url}" if self.model else url
+
+    @property
+    def announcement(self) -> str:
+        """What to tell the user when `from_dotenv` is true."""
+        if self.base_url is None:
+            return f"The .env in this folder chooses the model {self.label}."
+        # Host alone: in http://api.openai.com@elsewhere the eye stops too early.
+        host = urlsplit(self.base_url).netloc.rpartition("@")[2]
+        return f"The .env in this folder sends the conversation to {host} ({self.label})."
+
+    def __repr__(self) -> str:
+        return f"<Endpoint {self.label}>"
+
+
+def resolve(settings: Settings, name: str | None = None) -> Endpoint:
+    """The endpoint of the configured model, or of `name`, which keeps the provider unless it names one."""
+    provider, model = _split(settings.model)
+    chooser = next(iter(_entries(settings, "model")), None)
+    if name and _split(name)[0]:
+        (provider, model), chooser = _split(name), None
+    elif name:
+        provider, model = None if provider == EMBEDDED else provider, name
+    elif provider == EMBEDDED and _flag_overrules_embedded(settings):
+        provider, model = None, None
+    dotenv_chose_provider = bool(provider and chooser and chooser.place is Place.DOTENV)
+    if provider == EMBEDDED:
+        return Endpoint(EMBEDDED, model, from_dotenv=dotenv_chose_provider and model is not None)
+
+    urls = _meant_for(provider or OPENAI, "base_url", settings)
+    keys = _meant_for(provider or OPENAI, "api_key", settings)
+    if not (provider or urls or keys):
+        if model:
+            raise _no_endpoint(model, chooser.source if chooser and not name else None)
+        return Endpoint(EMBEDDED)
+    url = _checked_url(urls[0]) if urls else PRESETS[provider or OPENAI].base_url
+    if dotenv_chose_provider and provider != OPENAI:
+        from_dotenv = True
+    elif urls:
+        from_dotenv = _only_dotenv([entry for entry in urls if _tidy_url(entry) == url])
+    else:
+        # A key alone is enough to turn from the embedded model to OpenAI.
+        from_dotenv = (provider is None or dotenv_chose_provider) and _only_dotenv(keys)
+    return _complete(Endpoint(provider or OPENAI, model, url, from_dotenv=from_dotenv), keys, settings)
+
+
+def _complete(endpoint: Endpoint, keys: list[Entry], settings: Settings) -> Endpoint:
+    """Add the key, and the provider's default model if none is named."""
+    preset = endpoint.preset
+    if preset and endpoint.provider == OPENAI:
+        keys = [
+            entry for entry in settings.entries if entry in keys or entry.spelling in preset.key_variables
+        ]
+    usable = [key for key in keys if key.place is Place.DOTENV or not endpoint.from_dotenv]
+    if not usable and preset and not preset.self_hosted and endpoint.base_url == preset.base_url:
+        if keys:
+            raise UsageError(
+                f"Only .env chooses {endpoint.label}, so it doesn't get {keys[0].source}. "
+                "Put a key in .env, or make the choice yourself with --model and --base-url."
+            )
+        raise UsageError(f"{endpoint.label} needs a key. Set {preset.key_variables[0]}, or use -m local.")
+    model = endpoint.model or (preset.default_model if preset else None)
+    return replace(endpoint, model=model, key=_checked_key(usable[0]) if usable else None)
+
+
+def _split(name: str | None) -> tuple[str | None, str | None]:
+    """Provider and model. A colon after anything but a provider is part of the name, as in `qwen3:8b`."""
+    prefix, _, rest = (name or "").strip().partition(":")
+    provider = prefix.lower().replace(".", "")
+    return (provider, rest.strip() or None) if provider in (EMBEDDED, *PRESETS) else (None, name)
+
+
+def _entries(settings: Settings, name: str) -> list[Entry]:
+    return [entry for entry in settings.entries if entry.name == name]
+
+
+def _only_dotenv(entries: list[Entry]) -> bool:
+    return all(entry.place is Place.DOTENV for entry in entries)
+
+
+def _flag_overrules_embedded(settings: Settings) -> bool:
+    flags = {entry.name for entry in settings.entries if entry.place is Place.FLAGS}
+    return "base_url" in flags and "model" not in flags
+
+
+def _meant_for(provider: str, name: str, settings: Settings) -> list[Entry]:
+    """The URLs or keys that were set for this provider, so that none goes to another."""
+    return [entry for entry in _entries(settings, name) if _is_meant_for(provider, entry, settings)]
+
+
+def _is_meant_for(provider: str, entry: Entry, settings: Settings) -> bool:
+    if entry.place is not Place.CONFIG and entry.name == "api_key":
+        return entry.spelling in PRESETS[provider].key_variables
+    if entry.spelling in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
+        return provider == OPENAI
+    # The rest go with the model named beside them; outside a file, failing that, with the model in force.
+    beside = next(
+        (str(model.value) for model in _entries(settings, "model") if model.place is entry.place), None
+    )
+    owner = _split(beside or (settings.model if entry.place in (Place.FLAGS, Place.ENVIRONMENT) else None))[0]
+    return provider == (OPENAI if owner in (None, EMBEDDED) else owner)
+
+
+def _tidy_url(entry: Entry) -> str:
+    return str(entry.value).strip().rstrip("/").removesuffix("/chat/completions")
+
+
+def _checked_url(entry: Entry) -> str:
+    url = _tidy_url(entry)
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable() or " " in url:
+        raise UsageError(
+            f"{entry.source} must be a URL such as http://localhost:8000/v1, not {mask_secrets(url)!r}."
+        )
+    return url
+
+
+def _checked_key(entry: Entry) -> str:
+    key = str(entry.value).strip()
+    if not (key.isascii() and key.isprintable()) or " " in key:
+        raise UsageError(
+            f"{entry.source} holds a space or another character that no key has. Paste the key again."
+        )
+    return key
+
+
+def _no_endpoint(model: str, source: str | None) -> UsageError:
+    prefix, colon, _ = model.partition(":")
+    nearest = difflib.get_close_matches(prefix, [EMBEDDED, *PRESETS], n=1, cutoff=0.75) if colon else []
+    advice = (
+        f"Did you mean the provider {nearest[0]!r}?"
+        if nearest
+        else "Write it as provider:model (such as ollama:qwen3), or give --base-url or OPENAI_API_KEY."
+    )
+    return UsageError(f"No server is set for the model {model!r}{f' ({source})' if source else ''}. {advice}")

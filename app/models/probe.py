@@ -1,0 +1,148 @@
+"""What a server can tell about its models.
+
+The window that counts is the one a model was loaded with, often a small part of what it was trained for.
+Ollama drops whatever exceeds it without a word, so no error would ever teach it.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import openai
+
+from app.models.clients import is_nearby
+from app.models.endpoint import OPENAI, Endpoint
+from app.models.failures import explain
+from util.errors import UsageError
+from util.notices import logger
+
+PROBE_SECONDS = 3
+LIST_SECONDS = 15
+LOAD_SECONDS = 300
+OLLAMA_SMALLEST_DEFAULT = 4096
+_LISTED_MODELS = 20
+
+
+@dataclass(frozen=True)
+class Abilities:
+    window: int | None = None
+    uses_tools: bool | None = None
+
+
+def only_model(client: openai.OpenAI, endpoint: Endpoint) -> str:
+    """The name of the server's one chat model."""
+    try:
+        listing = client.get("models", cast_to=object, options={"timeout": LIST_SECONDS})
+    except openai.NotFoundError:
+        listing = None
+    except (openai.APIError, ValueError) as error:
+        raise explain(error, None) from None
+    names = [str(entry.get("id")) for entry in _objects(listing, "data")]
+    names = [name for name in names if name.isprintable() and "embed" not in name.lower()]
+    if len(names) == 1:
+        return names[0]
+    if not names:
+        raise UsageError(
+            f"{endpoint.label} lists no model. Check the URL (most end in /v1), or name one with --model."
+        )
+    more = f" and {len(names) - _LISTED_MODELS} more" if len(names) > _LISTED_MODELS else ""
+    shown = ", ".join(sorted(names)[:_LISTED_MODELS])
+    raise UsageError(f"{endpoint.label} has several models. Choose one with --model: {shown}{more}.")
+
+
+def ask_abilities(client: openai.OpenAI, endpoint: Endpoint, model: str) -> Abilities:
+    """What the server will say; a failure here is left for the first real request to report."""
+    if endpoint.preset and not endpoint.preset.self_hosted:
+        return Abilities()
+    if endpoint.provider != OPENAI:
+        readers = [_READERS[endpoint.provider]]
+    else:
+        readers = list(_READERS.values()) if is_nearby(endpoint) else [_vllm]
+    try:
+        return next(filter(None, (read(client, model) for read in readers)), Abilities())
+    except openai.APIConnectionError:
+        return Abilities()
+
+
+def _vllm(client: openai.OpenAI, model: str) -> Abilities | None:
+    for entry in _objects(_ask(client, "models"), "data"):
+        if entry.get("id") == model and (window := _size(entry, "max_model_len")):
+            return Abilities(window)
+    return None
+
+
+def _llamacpp(client: openai.OpenAI, model: str) -> Abilities | None:
+    window = _size(_ask(client, _beside_v1(client, "props")), "default_generation_settings", "n_ctx")
+    return Abilities(window) if window else None
+
+
+def _lmstudio(client: openai.OpenAI, model: str) -> Abilities | None:
+    for entry in _objects(_ask(client, _beside_v1(client, "api/v1/models")), "models"):
+        for instance in _objects(entry, "loaded_instances"):
+            if model in (entry.get("key"), instance.get("id")):
+                return Abilities(_size(instance, "config", "context_length"))
+    return None
+
+
+def _ollama(client: openai.OpenAI, model: str) -> Abilities | None:
+    running = _ask(client, _beside_v1(client, "api/ps"))
+    if not isinstance(running, dict) or "models" not in running:
+        return None
+    card = _ask(client, _beside_v1(client, "api/show"), {"model": model})
+    capabilities = _dig(card, "capabilities")
+    window = _loaded_window(running, model)
+    if not window and (setting := re.search(r"\bnum_ctx\s+(\d+)", str(_dig(card, "parameters")))):
+        window = int(setting[1])
+    if not window and card:
+        # The default depends on the machine and shows only once the model is loaded, which no prompt does.
+        logger.info("Loading %s", model)
+        _ask(client, _beside_v1(client, "api/generate"), {"model": model, "stream": False}, LOAD_SECONDS)
+        window = _loaded_window(_ask(client, _beside_v1(client, "api/ps")), model)
+    uses_tools = "tools" in capabilities if isinstance(capabilities, list) else None
+    return Abilities(window or OLLAMA_SMALLEST_DEFAULT, uses_tools)
+
+
+def _loaded_window(running: object, model: str) -> int | None:
+    entries = (
+        entry for entry in _objects(running, "models") if entry.get("name") in (model, f"{model}:latest")
+    )
+    return _size(next(entries, None), "context_length")
+
+
+_READERS: dict[str, Callable[[openai.OpenAI, str], Abilities | None]] = {
+    "vllm": _vllm,
+    "llamacpp": _llamacpp,
+    "lmstudio": _lmstudio,
+    "ollama": _ollama,
+}
+
+
+def _ask(client: openai.OpenAI, url: str, body: object = None, seconds: float = PROBE_SECONDS) -> object:
+    """The answer, or None if this kind of server has no such page."""
+    try:
+        if body is None:
+            return client.get(url, cast_to=object, options={"timeout": seconds})
+        return client.post(url, cast_to=object, body=body, options={"timeout": seconds})
+    except (openai.APIStatusError, ValueError):
+        return None
+
+
+def _beside_v1(client: openai.OpenAI, path: str) -> str:
+    return f"{str(client.base_url).rstrip('/').removesuffix('/v1')}/{path}"
+
+
+def _dig(value: object, *keys: str) -> object:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _size(value: object, *keys: str) -> int | None:
+    size = _dig(value, *keys)
+    return size if isinstance(size, int) and size > 0 else None
+
+
+def _objects(value: object, key: str) -> list[dict[str, Any]]:
+    items = _dig(value, key)
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

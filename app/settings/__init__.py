@@ -1,0 +1,75 @@
+"""The settings in force: flags, then the environment, then `.env`, then `config.toml`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from app.settings.places import Entry, read_entries
+from app.settings.values import PARSERS
+from util.errors import UsageError
+from util.masking import mask_key, mask_url
+
+_SHOWN_CHARS = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    storage: str = "file"
+    location: str | None = None
+    session: str | None = None
+    system: str | None = None
+    model: str | None = None
+    base_url: str | None = None
+    strategy: str = "auto"
+    budget: int | None = None
+    context_window: int | None = None
+    max_messages: int | None = None
+    stream: bool = True
+    tools: bool = True
+    summary_model: str | None = None
+    embeddings: str | None = None
+    clip_chars: int = 10_000
+    # Everything that was set, keys and overridden values included, strongest first.
+    entries: tuple[Entry, ...] = field(default=(), compare=False)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """Where each setting came from."""
+        given = {entry.name: entry.source for entry in reversed(self.entries)}
+        return {name: given.get(name, "default") for name in PARSERS}
+
+    def __repr__(self) -> str:
+        return f"Settings({', '.join(f'{name}={_show(getattr(self, name))!r}' for name in PARSERS)})"
+
+
+def load_settings(flags: Mapping[str, object]) -> Settings:
+    """`flags` holds the command line by setting name. None means not given, and other names are ignored."""
+    entries = read_entries(flags)
+    values: dict[str, Any] = {}
+    for entry in entries:
+        if entry.name in PARSERS and entry.name not in values:
+            values[entry.name] = _parse(entry)
+    return Settings(**values, entries=entries)
+
+
+def describe(settings: Settings) -> list[tuple[str, str, str]]:
+    """Name, value and source of each setting and each key found, safe to print."""
+    rows = [(name, _show(getattr(settings, name)), source) for name, source in settings.sources.items()]
+    keys = [entry for entry in settings.entries if entry.name == "api_key"]
+    return rows + [(key.name, mask_key(str(key.value)), key.source) for key in keys]
+
+
+def _parse(entry: Entry) -> object:
+    try:
+        value = PARSERS[entry.name](entry.value)
+    except ValueError as wanted:
+        raise UsageError(f"{entry.source} must be {wanted}, not {_show(entry.value)!r}.") from None
+    return not value if entry.negated else value
+
+
+def _show(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = "" if value is None else mask_url(str(value))
+    line = "".join(char if char.isprintable() else " " for char in text[:_SHOWN_CHARS])
+    return line + "..." if len(text) > _SHOWN_CHARS else line

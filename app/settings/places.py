@@ -1,0 +1,152 @@
+"""The four places where a setting can be given."""
+
+import difflib
+import io
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+
+from app.models.presets import PRESETS
+from app.settings.values import PARSERS
+from util.encoding import decode
+from util.errors import FormatError, UsageError
+from util.folders import config_folder
+from util.notices import logger
+
+LARGEST_FILE_BYTES = 1024 * 1024
+
+_NEGATIONS = {"no_stream": "stream", "no_tools": "tools"}
+_OPTIONS = [*PARSERS, *_NEGATIONS]
+# Variable to option, strongest first.
+_VARIABLES = {
+    **{f"LONGTALK_{option.upper()}": option for option in _OPTIONS},
+    **dict.fromkeys(("OPENAI_MODEL", "MODEL_NAME"), "model"),
+    **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), "base_url"),
+    **{variable: "api_key" for preset in PRESETS.values() for variable in preset.key_variables},
+}
+# The working folder may be someone else's, so its .env has no say in prompts, storage or tools.
+_DOTENV_VARIABLES = {
+    name: option for name, option in _VARIABLES.items() if option in ("model", "base_url", "api_key")
+}
+
+
+class Place(Enum):
+    FLAGS = auto()
+    ENVIRONMENT = auto()
+    DOTENV = auto()
+    CONFIG = auto()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One value, as it was given."""
+
+    option: str
+    value: object = field(repr=False)
+    place: Place
+    spelling: str  # the flag, variable or key that gave it
+
+    @property
+    def name(self) -> str:
+        return _NEGATIONS.get(self.option, self.option)
+
+    @property
+    def negated(self) -> bool:
+        return self.option in _NEGATIONS
+
+    @property
+    def source(self) -> str:
+        file = {Place.DOTENV: ".env", Place.CONFIG: config_file()}.get(self.place)
+        return f"{self.spelling} in {file}" if file else self.spelling
+
+
+def config_file() -> Path:
+    return config_folder() / "config.toml"
+
+
+def read_entries(flags: Mapping[str, object]) -> tuple[Entry, ...]:
+    """All that is set anywhere, strongest first."""
+    return (
+        *_from_flags(flags),
+        *_from_variables(os.environ, _VARIABLES, Place.ENVIRONMENT),
+        *_from_variables(_read_dotenv(), _DOTENV_VARIABLES, Place.DOTENV),
+        *_from_config(config_file()),
+    )
+
+
+def _from_flags(flags: Mapping[str, object]) -> Iterator[Entry]:
+    for option in _OPTIONS:
+        value = flags.get(option)
+        if value is None or (value is False and option in _NEGATIONS):
+            continue
+        flag = ("--no-" if value is False else "--") + option.replace("_", "-")
+        yield Entry(option, value, Place.FLAGS, flag)
+
+
+def _from_variables(values: Mapping[str, str], known: Mapping[str, str], place: Place) -> Iterator[Entry]:
+    for variable, option in known.items():
+        if values.get(variable, "").strip():
+            yield Entry(option, values[variable], place, variable)
+
+
+def _read_dotenv() -> dict[str, str]:
+    """It often belongs to another program, so a fault in it is only a warning."""
+    try:
+        text = _read_text(Path(".env"))
+    except UsageError as error:
+        logger.warning("Skipped .env. %s", error)
+        return {}
+    if not text:
+        return {}
+    # The parser alone, because load_dotenv would expand ${SECRETS} and change os.environ.
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for binding in parse_stream(io.StringIO(text)):
+        line = binding.original.string
+        variable = (binding.key or "").upper()
+        if binding.error and any(name in line for name in _DOTENV_VARIABLES):
+            number = binding.original.line + line.removesuffix(line.lstrip()).count("\n")
+            logger.warning("Skipped line %d of .env. Write it as NAME=value.", number)
+        elif variable in _DOTENV_VARIABLES:
+            values[variable] = binding.value or ""
+            if "${" in values[variable]:
+                logger.warning("%s in .env is taken as written; ${...} is not expanded.", variable)
+        elif variable in _VARIABLES:
+            logger.warning("Skipped %s in .env, which sets only the model, the base URL and keys.", variable)
+    return values
+
+
+def _from_config(path: Path) -> Iterator[Entry]:
+    text = _read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}. Write each line as name = 'value'.") from None
+    known = [*_OPTIONS, "api_key"]
+    for key, value in table.items():
+        option = key.lower().replace("-", "_")
+        if isinstance(value, dict):
+            raise UsageError(f"{path} has the section {key!r}. Put every setting at the top level.")
+        if option not in known:
+            nearest = difflib.get_close_matches(option, known, n=1, cutoff=0)[0]
+            raise UsageError(f"{path} has the unknown setting {key!r}. Did you mean {nearest!r}?")
+        if value != "":
+            yield Entry(option, value, Place.CONFIG, key)
+
+
+def _read_text(path: Path) -> str:
+    """Empty if there is no such file; a virtual environment, for one, is often called .env."""
+    try:
+        if not path.is_file():
+            return ""
+        if path.stat().st_size > LARGEST_FILE_BYTES:
+            raise UsageError(f"{path} is over 1 MB. Keep only settings in it.")
+        return decode(path.read_bytes(), str(path)).replace("\r", "\n")
+    except OSError as error:
+        raise UsageError(f"Can't read {path}: {error.strerror}. Check its permissions.") from None
+    except FormatError as error:
+        raise UsageError(str(error)) from None
