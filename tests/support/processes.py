@@ -12,7 +12,7 @@ context.set_forkserver_preload(
     [
         *("pytest", "filelock", "psycopg", "sqlalchemy.dialects.postgresql.psycopg"),
         *("util.history.factory", "util.history.stores.file", "util.history.stores.sql"),
-        *("app.chain", "tests.support.models", __name__),
+        "tests.support.turns",
     ]
 )
 PATIENCE = 120
