@@ -12,6 +12,13 @@ Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 
+def run_bounds(values: Integers) -> Integers:
+    """Where each run of equal values starts, and then where the last ends."""
+    changes = np.ones(len(values) + 1, bool)
+    changes[1:-1] = values[1:] != values[:-1]
+    return np.flatnonzero(changes)
+
+
 class Corpus:
     """One session's visible passages below the id `before`, renumbered from 0, and the postings of `terms`.
 
@@ -29,7 +36,7 @@ class Corpus:
 
         self.numbers = np.flatnonzero(kept)
         """Each passage's number in the index."""
-        self.starts = np.append(np.flatnonzero(np.diff(ids[kept], prepend=-1)), len(self.numbers))
+        self.starts = run_bounds(ids[kept])
         """Each message's first passage, and then the number of passages."""
         self.offsets = np.append(0, np.cumsum(self._column("tokens")[kept], dtype=np.int64))
         """The tokens before each passage, and then all tokens."""
@@ -49,9 +56,12 @@ class Corpus:
     def passage(self, position: int) -> Passage:
         return Passage(*self._table[self.numbers[position]].tolist())
 
-    def of_messages(self, field: str) -> Integers:
+    def of_messages(self, field: str, messages: Integers | slice = slice(None)) -> Integers:
         """A field of `Passage`, for each message."""
-        return np.asarray(self._column(field)[self._first_numbers], np.int64)
+        return np.asarray(self._column(field)[self._first_numbers[messages]], np.int64)
+
+    def sizes(self, messages: Integers) -> Integers:
+        return np.subtract(self.offsets[self.starts[messages + 1]], self.offsets[self.starts[messages]])
 
     def best_of_messages(self, scores: Floats) -> Floats:
         """For each message, the highest of its passages' scores."""

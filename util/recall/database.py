@@ -75,7 +75,7 @@ class Database:
 
     def _prepare(self) -> None:
         self._connection.execute("PRAGMA secure_delete = ON")
-        self._connection.execute("PRAGMA synchronous = NORMAL")
+        self._connection.execute("PRAGMA synchronous = OFF")  # what a power cut damages is built again
         if self._version() == 0:
             self._use_wal()
             with self.transaction(write=True) as connection:

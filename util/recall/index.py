@@ -95,8 +95,12 @@ def read_passages(connection: sqlite3.Connection, indexed: Indexed) -> memoryvie
     """The passage table, as FIELDS integers for each passage."""
     blocks = connection.execute("SELECT rows FROM passages WHERE session = ? ORDER BY block", (indexed.id,))
     table = _integers(b"".join([rows for (rows,) in blocks]))
-    if table and len(table) < indexed.passages * FIELDS:  # it is empty if the session was just erased
-        raise sqlite3.DatabaseError("passages are missing")
+    # Since `indexed` was read, others may have extended the session, or erased it.
+    [count] = connection.execute(
+        "SELECT total(passages) FROM sessions WHERE id = ?", (indexed.id,)
+    ).fetchone()
+    if len(table) != count * FIELDS:
+        raise sqlite3.DatabaseError("its tables disagree")
     return table[: indexed.passages * FIELDS]
 
 

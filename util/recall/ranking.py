@@ -5,14 +5,12 @@ their worth for each token that they take.
 """
 
 import math
-from collections.abc import Iterator
 from datetime import date
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from util.recall.corpus import Corpus, Floats, Integers
+from util.recall.corpus import Corpus, Floats, Integers, run_bounds
 from util.recall.dates import named_periods
 from util.recall.index import MINUTES_A_DAY, Passage, checksum
 from util.recall.query import Query
@@ -28,45 +26,57 @@ WEIGHTS = {
     "statement": 0.5,  # it doesn't end on a question
 }
 NEARBY, TOPIC = 2, 8
-MEANING = 1.0  # how much embeddings count in `match`, if words count 0.7
-WORDS_BESIDE_MEANING = 0.7
-SIZE_PRIOR = 30  # tokens added to each size, or "Yes!" would be the best buy
+BLEND = 0.6  # with embeddings, words and meaning each count this much: they seldom peak together
+SIZE_PRIOR = 10  # tokens added to each size, or "Yes!" would be the best buy
 
 LEAST_COVERAGE = 0.15  # something is relevant if a passage has this share of the question's terms, by weight
 LEAST_MEANING = 0.25  # or is this much of the way from the usual similarity to identity
 KEY_TERMS = 6  # the share is of the weightiest terms only, so that a long question can reach it
 GOOD_PASSAGE = 0.5  # a message that doesn't fit is quoted by its passages that match this well
+MOST_PASSAGES = 16
 
-SEEDS, SEED_REACH = 200, 4  # only the best matches and their neighbours are scored in full
+SEEDS, SEED_REACH = 120, 4  # only the best matches and their neighbours are scored in full
 SITTING_GAP_MINUTES = 180
 K1, B = 1.2, 0.75  # BM25's usual constants
 
 
-class Candidate(NamedTuple):
-    id: int
-    tokens: int
-    passages: list[Passage]  # those worth quoting on their own, best first
+class Ranking:
+    """The ids and rough sizes of messages, best first."""
+
+    def __init__(self, corpus: Corpus, messages: Integers, matches: Floats) -> None:
+        self._corpus, self._messages, self._matches = corpus, messages, matches
+        self.ids: list[int] = corpus.of_messages("message", messages).tolist()
+        self.sizes: list[int] = corpus.sizes(messages).tolist()
+
+    def good_passages(self, place: int) -> list[Passage]:
+        """Those of a message that are worth quoting on their own, best first."""
+        message = self._messages[place]
+        passages = range(self._corpus.starts[message], self._corpus.starts[message + 1])
+        good = [at for at in passages if self._matches[at] >= GOOD_PASSAGE]
+        good.sort(key=lambda at: -self._matches[at])
+        return [self._corpus.passage(at) for at in good[:MOST_PASSAGES]]
 
 
 def named_speakers(corpus: Corpus, query: Query) -> list[int]:
     speakers = corpus.of_messages("speaker")
-    return np.unique(speakers[np.isin(speakers, [checksum(term) for term in query.weights])]).tolist()  # type: ignore[no-any-return]
+    speakers = speakers[speakers != 0]
+    return [name for name in map(checksum, query.weights) if name in speakers]
 
 
 def rank(
     corpus: Corpus, query: Query, speakers: list[int], meaning: Floats | None, room: int
-) -> Iterator[Candidate]:
+) -> Ranking | None:
     """The relevant messages, best first. `meaning` has a score for each passage, 0 being the usual."""
     words = _Words(corpus, query)
     matches = _scaled(words.scores)
     relevant = words.coverage >= LEAST_COVERAGE
     if meaning is not None and meaning.max() > 0:
         relevant = relevant or meaning.max() >= LEAST_MEANING
-        matches = WORDS_BESIDE_MEANING * matches + MEANING * _scaled(meaning)
+        matches = BLEND * (matches + _scaled(meaning))
     minutes = corpus.of_messages("minute")
     dated = _dated(minutes // MINUTES_A_DAY, query.question)
     if not (relevant or dated.any()):
-        return
+        return None
 
     match, asks = corpus.best_of_messages(matches), corpus.of_messages("asks")
     speaker = _spoke(corpus, query, speakers)
@@ -88,16 +98,10 @@ def rank(
         "opening": chosen - first < 2,
         "statement": 1 - asks[chosen],
     }
-    sizes = corpus.offsets[corpus.starts[chosen + 1]] - corpus.offsets[corpus.starts[chosen]]
     worth = sum(WEIGHTS[name] * signal for name, signal in signals.items())
-    worth -= np.log(np.minimum(sizes, room) + SIZE_PRIOR)
-
+    worth -= np.log(np.minimum(corpus.sizes(chosen), room) + SIZE_PRIOR)
     order = np.lexsort((-chosen, -worth))  # of equals, the newer: it may correct the older
-    for message, size in zip(chosen[order].tolist(), sizes[order].tolist(), strict=True):
-        start, stop = corpus.starts[message : message + 2].tolist()
-        good = [at for at in range(start, stop) if matches[at] >= GOOD_PASSAGE]
-        good.sort(key=lambda at: -matches[at])
-        yield Candidate(corpus.passage(start).message, size, [corpus.passage(at) for at in good[:16]])
+    return Ranking(corpus, chosen[order], matches)
 
 
 class _Words:
@@ -111,8 +115,8 @@ class _Words:
         damping = _damping(lengths)
         for term, weight in query.weights.items():
             postings = corpus.postings.get(term, corpus.numbers[:0])
-            firsts = np.flatnonzero(np.diff(postings, prepend=-1))
-            passages, counts = postings[firsts], np.diff(firsts, append=len(postings))
+            bounds = run_bounds(postings)
+            passages, counts = postings[bounds[:-1]], bounds[1:] - bounds[:-1]
             # A term that never occurs counts as the rarest that does.
             rarity = math.log((len(corpus) + 1) / (max(len(passages), 1) + 0.5))
             self._weights[term] = weight * rarity
@@ -131,8 +135,8 @@ class _Words:
 
 
 def _damping(lengths: Integers) -> Floats:
-    relative = lengths.astype(np.float64) / max(float(lengths.mean()), 1)
-    return K1 * (1 - B + B * relative)
+    damping: Floats = np.multiply(lengths, K1 * B / max(float(lengths.mean()), 1), dtype=np.float64)
+    return damping + K1 * (1 - B)
 
 
 def _scaled(scores: Floats) -> Floats:
@@ -157,5 +161,6 @@ def _worth_scoring(promise: Floats) -> Integers:
     if len(seeds) > SEEDS:
         seeds = seeds[promise[seeds] >= np.partition(promise[seeds], -SEEDS)[-SEEDS]]
         seeds = seeds[np.argsort(promise[seeds], kind="stable")[-SEEDS:]]
-    reached = seeds[:, None] + np.arange(-SEED_REACH, SEED_REACH + 1)
-    return np.unique(reached.clip(0, len(promise) - 1))
+    reached = np.zeros(len(promise), bool)
+    reached[(seeds[:, None] + np.arange(-SEED_REACH, SEED_REACH + 1)).clip(0, len(promise) - 1)] = True
+    return np.flatnonzero(reached)

@@ -47,9 +47,8 @@ class Recall:
             meaning = (
                 self._meaning.scores(database, indexed.id, corpus, query.text) if self._meaning else None
             )
-            return fit(
-                self._log, rank(corpus, query, speakers, meaning, tokens), query.weights, tokens, count
-            )
+            ranking = rank(corpus, query, speakers, meaning, tokens)
+            return fit(self._log, ranking, query.weights, tokens, count) if ranking else Excerpts()
 
         return with_database(self._log.store, find)
 
