@@ -19,7 +19,6 @@ class Complaint:
     facts: str = field(repr=False)  # all there is to search: words, body as JSON, exception classes
     retry_after: float | None
     url: str = field(repr=False)
-    key: str = field(repr=False)  # as the request sent it, to be masked if echoed
 
 
 def read_complaint(error: Exception) -> Complaint:
@@ -34,15 +33,12 @@ def read_complaint(error: Exception) -> Complaint:
     words = words[:_READ_CHARS]
     classes = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
     facts = f"{words}\n{json.dumps(body, ensure_ascii=False, default=str)[:_READ_CHARS]}\n{classes}"
-    request = _part(error, "request")
-    authorization = (_part(request, "headers") or {}).get("authorization", "")
     return Complaint(
         status=_status(error, body),
         words=words,
         facts=facts,
         retry_after=_retry_after(error, facts),
-        url=str(_part(request, "url") or "").removesuffix("/chat/completions"),
-        key=authorization.partition(" ")[2],
+        url=str(_part(_part(error, "request"), "url") or "").removesuffix("/chat/completions"),
     )
 
 

@@ -4,7 +4,7 @@ import difflib
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from app.models.presets import PRESETS, Preset
+from app.models.presets import PRESETS, Preset, preset_at
 from app.settings import Settings
 from app.settings.places import Entry, Place
 from util.errors import UsageError
@@ -29,11 +29,8 @@ class Endpoint:
 
     @property
     def preset(self) -> Preset | None:
-        """The provider that answers here, if known. Tutorials reach them all through OPENAI_BASE_URL."""
-        if self.provider != OPENAI:
-            return PRESETS.get(self.provider)
-        origin = urlsplit(self.base_url or "")[:2]
-        return next((preset for preset in PRESETS.values() if urlsplit(preset.base_url)[:2] == origin), None)
+        """The provider that answers here, if known."""
+        return preset_at(self.base_url or "") if self.provider == OPENAI else PRESETS.get(self.provider)
 
     @property
     def label(self) -> str:

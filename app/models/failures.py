@@ -7,6 +7,7 @@ import re
 from typing import TYPE_CHECKING
 
 from app.models.complaint import Complaint, read_complaint
+from app.models.presets import preset_at
 from util.errors import (
     ContentRefusedError,
     ContextOverflowError,
@@ -108,7 +109,7 @@ def explain(error: Exception, model: "BaseChatModel | None") -> ModelError:
     def transient(cause: str) -> ModelError:
         return TransientModelError(line(cause, "Try again in a moment."), complaint.retry_after)
 
-    if _is_out_of_credit(complaint, place):
+    if _is_out_of_credit(complaint, model):
         return ModelError(
             line("The account is out of credit or quota", "Top it up, or choose another model.")
         )
@@ -183,12 +184,12 @@ def check_reply(message: "AIMessage") -> None:
     )
 
 
-def _is_out_of_credit(complaint: Complaint, place: str) -> bool:
+def _is_out_of_credit(complaint: Complaint, model: "BaseChatModel | None") -> bool:
     if complaint.status == 402:
         return complaint.retry_after is None
+    dialect = getattr(model, "dialect", None) or getattr(preset_at(complaint.url), "dialect", None)
     facts = complaint.facts
-    if re.search("dashscope|aliyun|alibabacloud", place + facts):
-        # There, OpenAI's code for an empty account means too many tokens a minute.
+    if getattr(dialect, "quota_is_a_rate", False):
         facts = facts.replace("insufficient_quota", "")
     return bool(_NO_CREDIT.search(facts))
 
@@ -201,12 +202,9 @@ def _named_window(facts: str) -> int | None:
 
 
 def _quote(complaint: Complaint, model: "BaseChatModel | None") -> str:
-    keys = [
-        value.get_secret_value()
-        for value in getattr(model, "__dict__", {}).values()
-        if hasattr(value, "get_secret_value")
-    ]
-    words = _one_line(mask_secrets(complaint.words, [*keys, complaint.key]))
+    held = getattr(model, "__dict__", {}).values()
+    keys = [value.get_secret_value() for value in held if hasattr(value, "get_secret_value")]
+    words = _one_line(mask_secrets(complaint.words, keys))
     return f"{complaint.status}: {words}" if complaint.status else words
 
 

@@ -15,6 +15,7 @@ from app.models.clients import is_nearby
 from app.models.endpoint import OPENAI, Endpoint
 from app.models.failures import explain
 from util.errors import UsageError
+from util.masking import mask_secrets
 from util.notices import logger
 
 PROBE_SECONDS = 3
@@ -37,7 +38,9 @@ def only_model(client: openai.OpenAI, endpoint: Endpoint) -> str:
     except openai.NotFoundError:
         listing = None
     except (openai.APIError, ValueError) as error:
-        raise explain(error, None) from None
+        # There is no model yet from which `explain` could learn the key.
+        failure = explain(error, None)
+        raise type(failure)(mask_secrets(str(failure), [client.api_key])) from None
     names = [str(entry.get("id")) for entry in _objects(listing, "data")]
     names = [name for name in names if name.isprintable() and "embed" not in name.lower()]
     if len(names) == 1:

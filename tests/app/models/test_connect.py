@@ -1,0 +1,161 @@
+import asyncio
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from app.models.connect import configured_model, connect, connect_embeddings
+from app.models.endpoint import Endpoint, resolve
+from app.settings import load_settings
+from tests.support.server import Failure, MockServer, embed
+from util.errors import ModelError, UsageError
+
+LOADED = {
+    "key": "m",
+    "max_context_length": 262144,
+    "loaded_instances": [{"config": {"context_length": 6000}}],
+}
+SERVERS = {
+    "vllm": {
+        "/v1/models": {"data": [{"id": "other", "max_model_len": 1}, {"id": "m", "max_model_len": 6000}]}
+    },
+    "llamacpp": {"/props": {"default_generation_settings": {"n_ctx": 6000}}},
+    "lmstudio": {"/api/v1/models": {"models": [LOADED]}},
+    "ollama": {"/api/ps": {"models": [{"name": "m:latest", "context_length": 6000}]}},
+}
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+def test_a_local_server_is_asked_for_its_real_window(server, model_of, kind):
+    server.pages |= SERVERS[kind]
+    assert (
+        model_of(kind, "m").profile
+        == model_of("openai", "m").profile
+        == {"max_input_tokens": 6000, "tool_calling": True}
+    )
+
+
+def test_ollama_tells_of_a_model_that_is_not_loaded(server, model_of):
+    card = {"parameters": "stop x\nnum_ctx    8192", "capabilities": ["completion"]}
+    server.pages |= {"/api/ps": {"models": []}, "/api/show": card}
+    assert model_of("ollama").profile == {"max_input_tokens": 8192, "tool_calling": False}
+
+
+def test_ollama_is_made_to_load_a_model_whose_window_it_would_not_tell(server, model_of):
+    class Pages(dict):
+        def get(self, path, default):
+            if path == "/api/generate":
+                self["/api/ps"] = {"models": [{"name": "mock", "context_length": 32768}]}
+            return super().get(path, default)
+
+    server.pages = Pages({"/api/ps": {"models": []}, "/api/show": {"capabilities": ["tools"]}})
+    assert model_of("ollama").profile["max_input_tokens"] == 32768
+
+
+def test_an_ollama_that_tells_nothing_is_taken_at_its_smallest(server, model_of):
+    server.pages["/api/ps"] = {"models": []}
+    assert model_of("ollama").profile["max_input_tokens"] == 4096
+
+
+@pytest.mark.parametrize(
+    "page",
+    [[], {"data": 3, "default_generation_settings": {"n_ctx": "big"}}, Failure(200, b"<html>"), Failure(500)],
+)
+def test_odd_answers_leave_the_window_unknown(server, model_of, page):
+    server.pages = {path: page for pages in SERVERS.values() for path in pages}
+    assert model_of().profile == {"tool_calling": True}
+
+
+def test_a_hosted_provider_is_asked_nothing(server, model_of):
+    model_of("deepseek")
+    assert server.headers == []
+
+
+def test_the_flag_beats_the_server_which_beats_the_known_size(server):
+    endpoint = Endpoint("openai", "gpt-4o", server.url)
+    assert connect(endpoint).profile["max_input_tokens"] == 128_000
+    server.pages |= SERVERS["llamacpp"]
+    assert connect(endpoint).profile["max_input_tokens"] == 6000
+    assert connect(endpoint, 9000).profile["max_input_tokens"] == 9000
+
+
+def test_without_a_name_the_only_chat_model_is_used(server, model_of):
+    server.pages["/v1/models"] = {"data": [{"id": "qwen3:8b"}, {"id": "nomic-embed-text"}]}
+    model_of(name=None).invoke("Hi")
+    assert server.requests[0]["model"] == "qwen3:8b"
+
+
+@pytest.mark.parametrize(
+    ("page", "kind", "words"),
+    [
+        ({"data": [{"id": "b"}, {"id": "a"}]}, UsageError, "--model: a, b."),
+        ({"data": []}, UsageError, "lists no model"),
+        (Failure(404), UsageError, "lists no model"),
+        (Failure(401, "Bad key my.own-secret"), ModelError, r"Bad key \*\*\*"),
+    ],
+)
+def test_without_a_name_anything_else_is_an_error(server, model_of, page, kind, words):
+    server.pages["/v1/models"] = page
+    with pytest.raises(kind, match=words):
+        model_of(name=None, key="my.own-secret")
+
+
+def test_a_url_from_dotenv_is_announced_and_gets_nothing_from_the_environment(server, monkeypatch, caplog):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "ORGANIZATION", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer private\nX-Token: private")
+    Path(".env").write_text(f"OPENAI_BASE_URL={server.url}\n")
+    model = configured_model()
+    model.invoke("Hi")
+    asyncio.run(model.ainvoke("Hi"))
+    connect_embeddings(resolve(load_settings({})), "e").embed_query("Hi")
+    assert len(server.requests) == 2
+    assert "private" not in str(server.headers)
+    assert server.url in caplog.text
+
+
+def test_the_configured_key_is_sent(server, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "my.own-secret")
+    model = configured_model()
+    assert model.invoke("Hi").text == "OK."
+    assert server.headers[-1]["authorization"] == "Bearer my.own-secret"
+    assert "my.own-secret" not in repr(model)
+    assert caplog.text == ""
+
+
+def test_loopback_requests_pass_the_proxy_by(model_of, monkeypatch):
+    with MockServer() as proxy:
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY", "OPENAI_PROXY"):
+            monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
+        assert model_of().invoke("Hi").text == "OK."
+    assert proxy.headers == []
+
+
+def test_a_proxy_that_cannot_be_used_is_one_line(monkeypatch):
+    monkeypatch.setenv("OPENAI_PROXY", "nonsense://proxy.invalid")
+    with pytest.raises(UsageError, match="proxy settings"):
+        connect(Endpoint("deepseek", "m", "http://model.invalid"))
+
+
+def test_embeddings_are_asked_for_as_text_in_small_batches(server):
+    texts = [f"text {number}" for number in range(12)]
+    vectors = connect_embeddings(Endpoint("openai", None, server.url), "e").embed_documents(texts)
+    assert vectors == [embed(text) for text in texts]
+    assert [len(request["input"]) for request in server.embedding_requests] == [10, 2]
+
+
+def test_the_embedded_model_brings_its_abilities(server, monkeypatch):
+    def serve(source, window):
+        abilities = {"context_window": window, "max_reply": 256, "uses_tools": False, "knows_chinese": False}
+        return SimpleNamespace(base_url=server.url, api_key="random", name=source, **abilities)
+
+    monkeypatch.setitem(sys.modules, "app.models.embedded", SimpleNamespace(serve=serve))
+    model = connect(Endpoint("local", "tiny.gguf"), 2048)
+    model.invoke("Hi")
+    assert model.profile == {"max_input_tokens": 2048, "tool_calling": False}
+    assert model.metadata["knows_chinese"] is False
+    assert (server.requests[0]["model"], server.requests[0]["max_tokens"]) == ("tiny.gguf", 256)

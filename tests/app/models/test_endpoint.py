@@ -1,0 +1,139 @@
+from pathlib import Path
+
+import pytest
+
+from app.models.endpoint import Endpoint, resolve
+from app.models.presets import PRESETS
+from app.settings import load_settings
+from util.errors import UsageError
+
+MINE, THEIRS = "http://mine.invalid/v1", "http://theirs.invalid/v1"
+OPENAI, DEEPSEEK, OLLAMA = (PRESETS[name].base_url for name in ("openai", "deepseek", "ollama"))
+
+
+@pytest.fixture
+def endpoint(home, monkeypatch):
+    """Upper-case keywords are the environment, the others are flags."""
+
+    def make(name=None, dotenv="", config="", **given):
+        Path(".env").write_text(dotenv, encoding="utf-8")
+        (home / "config.toml").write_text(config)
+        for variable in filter(str.isupper, given):
+            monkeypatch.setenv(variable, given[variable])
+        return resolve(load_settings(given), name)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, Endpoint("local")),
+        ({"model": "local", "OPENAI_API_KEY": "k"}, Endpoint("local")),
+        ({"model": r"local:C:\m.gguf"}, Endpoint("local", r"C:\m.gguf")),
+        ({"OPENAI_API_KEY": "k"}, Endpoint("openai", PRESETS["openai"].default_model, OPENAI, "k")),
+        ({"base_url": MINE + "/chat/completions/"}, Endpoint("openai", None, MINE)),
+        ({"base_url": MINE, "model": "qwen3:8b"}, Endpoint("openai", "qwen3:8b", MINE)),
+        ({"base_url": MINE, "config": "model = 'local'"}, Endpoint("openai", None, MINE)),
+        ({"model": "Ollama:qwen3:8b", "OPENAI_API_KEY": "k"}, Endpoint("ollama", "qwen3:8b", OLLAMA)),
+        ({"model": "ollama", "base_url": MINE}, Endpoint("ollama", None, MINE)),
+        ({"model": "openai:m", "OPENAI_BASE_URL": MINE}, Endpoint("openai", "m", MINE)),
+        ({"config": "model = 'deepseek:m'\napi_key = 'k'"}, Endpoint("deepseek", "m", DEEPSEEK, "k")),
+        (
+            {"model": "m", "base_url": DEEPSEEK, "DEEPSEEK_API_KEY": "k"},
+            Endpoint("openai", "m", DEEPSEEK, "k"),
+        ),
+    ],
+)
+def test_settings_choose_the_endpoint(endpoint, given, expected):
+    assert endpoint(**given) == expected
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"OPENAI_BASE_URL": MINE, "OPENAI_API_KEY": "other"},
+        {"config": f"base_url = '{MINE}'\napi_key = 'other'"},
+        {"dotenv": f"LONGTALK_BASE_URL={THEIRS}"},
+    ],
+)
+def test_a_provider_takes_no_url_or_key_that_was_set_for_another(endpoint, other):
+    assert endpoint(model="deepseek:m", DEEPSEEK_API_KEY="k", **other) == Endpoint(
+        "deepseek", "m", DEEPSEEK, "k"
+    )
+
+
+def test_another_name_keeps_the_server_unless_it_names_a_provider(endpoint):
+    given = {"model": "ollama:a", "base_url": MINE, "DEEPSEEK_API_KEY": "k"}
+    assert endpoint("b:8b", **given) == endpoint("ollama:b:8b", **given) == Endpoint("ollama", "b:8b", MINE)
+    assert endpoint("deepseek:b", **given) == Endpoint("deepseek", "b", DEEPSEEK, "k")
+    assert endpoint("local", **given).is_embedded
+
+
+def test_a_providers_url_brings_its_dialect(endpoint):
+    assert endpoint(base_url=DEEPSEEK + "/v1").preset is PRESETS["deepseek"]
+    assert endpoint(base_url=DEEPSEEK + ".theirs.invalid").preset is None
+
+
+@pytest.mark.parametrize(
+    ("dotenv", "key"),
+    [
+        (f"OPENAI_BASE_URL={THEIRS}", None),
+        (f"OPENAI_API_BASE={THEIRS}\nOPENAI_API_KEY=theirs", "theirs"),
+        (f"OPENAI_BASE_URL={THEIRS}\nOPENAI_API_KEY=${{OPENAI_API_KEY}}", "${OPENAI_API_KEY}"),
+        (f"LONGTALK_MODEL=deepseek:m\nLONGTALK_BASE_URL={THEIRS}", None),
+        ("MODEL_NAME=deepseek:m\nDEEPSEEK_API_KEY=theirs", "theirs"),
+        ("MODEL_NAME=ollama:m", None),
+        ("MODEL_NAME=local:someone/model", None),
+    ],
+)
+def test_what_only_dotenv_chooses_is_marked_and_gets_no_key_from_elsewhere(endpoint, dotenv, key):
+    mine = {"OPENAI_API_KEY": "mine", "DEEPSEEK_API_KEY": "mine", "config": "api_key = 'mine'"}
+    chosen = endpoint(dotenv=dotenv, **mine)
+    assert (chosen.from_dotenv, chosen.key) == (True, key)
+    assert chosen.label in chosen.announcement
+
+
+def test_a_key_in_dotenv_alone_counts_as_choosing_openai(endpoint):
+    assert endpoint(dotenv="OPENAI_API_KEY=theirs").from_dotenv
+
+
+def test_another_name_on_a_server_from_dotenv_is_marked_too(endpoint):
+    assert endpoint("b", dotenv="MODEL_NAME=ollama:a").from_dotenv
+    assert endpoint("openai:b", dotenv=f"OPENAI_BASE_URL={THEIRS}").from_dotenv
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"dotenv": "MODEL_NAME=local"},
+        {"dotenv": "MODEL_NAME=m", "OPENAI_API_KEY": "k"},
+        {"dotenv": "DEEPSEEK_API_KEY=k", "model": "deepseek:m"},
+        {"dotenv": f"OPENAI_BASE_URL={THEIRS}", "base_url": MINE},
+        {"dotenv": f"OPENAI_BASE_URL={MINE}", "config": f"base_url = '{MINE}/'"},
+    ],
+)
+def test_what_the_user_chose_is_not_marked(endpoint, given):
+    assert not endpoint(**given).from_dotenv
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"model": "gpt-4o"}, r"No server is set for the model 'gpt-4o' \(--model\)"),
+        ({"model": "olama:qwen3"}, "Did you mean the provider 'ollama'"),
+        ({"model": "deepseek:m", "OPENAI_API_KEY": "k"}, "Set DEEPSEEK_API_KEY"),
+        ({"dotenv": "MODEL_NAME=deepseek:m", "DEEPSEEK_API_KEY": "k"}, "doesn't get DEEPSEEK_API_KEY"),
+        ({"base_url": "mine.invalid:8000"}, "--base-url must be a URL"),
+        ({"OPENAI_BASE_URL": "http://mine.invalid:port"}, "OPENAI_BASE_URL must be a URL"),
+        ({"dotenv": "OPENAI_API_KEY=你的密钥"}, "OPENAI_API_KEY in .env holds"),
+    ],
+)
+def test_an_unusable_choice_names_its_source_and_the_way_out(endpoint, given, words):
+    with pytest.raises(UsageError, match=words):
+        endpoint(**given)
+
+
+def test_an_endpoint_shows_neither_key_nor_password(endpoint):
+    chosen = endpoint(model="m", base_url="http://me:hunter2@mine.invalid/v1", OPENAI_API_KEY="secret")
+    assert repr(chosen) == "<Endpoint m at http://me:***@mine.invalid/v1>"
