@@ -129,6 +129,7 @@ def draw(scale, times, chains, path):
     labels = ["longtalk", "stock file history\n+ trim_messages"]
     bars = whole.bar(labels, [chains[CHAIN], chains[STOCK]], color=[colours[FILE], "grey"])
     whole.bar_label(bars, fmt="{:,.1f} ms")
+    whole.margins(y=0.1)
     whole.set(ylabel="ms a turn", title=f"Whole chain turn at {scale.chain_size:,}")
     for axes in (sizes, whole):
         axes.spines[["top", "right"]].set_visible(False)

@@ -6,18 +6,37 @@ import threading
 import time
 from contextlib import suppress
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, Double, bindparam, delete, select, update
 
 from util.errors import SessionBusyError, StorageError
+from util.history.stores.sql_backends import Backend, PostgreSQL, SQLite
 from util.history.stores.sql_database import Database
 from util.history.stores.sql_tables import leases
 
 LEASE_SECONDS = 10.0
 RENEWALS_PER_LEASE = 5
 
-_IS_OURS = (leases.c.session == bindparam("key")) & (leases.c.holder == bindparam("token"))
+_OF_SESSION = leases.c.session == bindparam("key")
+_IS_OURS = _OF_SESSION & (leases.c.holder == bindparam("token"))
 _HOLD_ROW = select(leases.c.holder).where(_IS_OURS).with_for_update()
 _FREE = delete(leases).where(_IS_OURS)
+
+
+class _Timed:
+    """The statements that read the database's clock. Building one costs more than running it."""
+
+    def __init__(self, backend: type[Backend]) -> None:
+        expired = leases.c.expires <= backend.now
+        new_end = backend.now + bindparam("seconds", type_=Double)
+        term = {"holder": bindparam("token"), "expires": new_end}
+        first = backend.insert(leases).values(session=bindparam("key"), **term)
+        self.find = select(leases.c.holder).where(_OF_SESSION, ~expired)
+        self.claim = first.on_conflict_do_update(index_elements=[leases.c.session], set_=term, where=expired)
+        self.renew = update(leases).where(leases.c.holder.in_(bindparam("tokens"))).values(expires=new_end)
+        self.forget = delete(leases).where(_OF_SESSION, expired)
+
+
+_TIMED = {backend: _Timed(backend) for backend in (SQLite, PostgreSQL)}
 
 
 class Lease:
@@ -27,16 +46,13 @@ class Lease:
         self.token = secrets.token_hex(16)
 
     def take(self) -> bool:
-        now, ours = self.database.backend.now, leases.c.session == self.key
+        statements = _TIMED[type(self.database.backend)]
         # Waiters ask often, so they only read until there is a chance.
-        if self.database.rows(select(leases.c.holder).where(ours, leases.c.expires > now)):
+        if self.database.rows(statements.find, key=self.key):
             return False
-        claim = self.database.backend.insert(leases).values(
-            session=self.key, holder=self.token, expires=now + LEASE_SECONDS
-        )
+        claim = {"key": self.key, "token": self.token, "seconds": LEASE_SECONDS}
         with self.database.transaction(f"lease {self.key}") as connection:
-            forget_expired(self.database, connection, self.key)
-            connection.execute(claim.on_conflict_do_nothing())
+            connection.execute(statements.claim, claim)
             taken = self._is_held(connection)
         if taken:
             _renewer.add(self)
@@ -61,9 +77,7 @@ class Lease:
 
 
 def forget_expired(database: Database, connection: Connection, key: str) -> None:
-    connection.execute(
-        delete(leases).where(leases.c.session == key, leases.c.expires <= database.backend.now)
-    )
+    connection.execute(_TIMED[type(database.backend)].forget, {"key": key})
 
 
 class _Renewer:
@@ -100,10 +114,9 @@ class _Renewer:
 
 
 def _renew(database: Database, tokens: list[str]) -> None:
-    renewal = update(leases).where(leases.c.holder.in_(tokens))
     # A failure is tried again next round, and `confirm` catches a lease that was lost meanwhile.
     with suppress(StorageError), database.transaction(f"renewal {tokens[0]}") as connection:
-        connection.execute(renewal.values(expires=database.backend.now + LEASE_SECONDS))
+        connection.execute(_TIMED[type(database.backend)].renew, {"tokens": tokens, "seconds": LEASE_SECONDS})
 
 
 _renewer = _Renewer()

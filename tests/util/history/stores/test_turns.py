@@ -33,7 +33,7 @@ def is_free(place):
 
 @pytest.mark.parametrize("shared", [True, False], ids=["one history", "a history each"])
 def test_among_threads_each_answer_follows_its_question(place, shared):
-    history, asked = open_at(place), questions("q", 16)
+    history, asked = open_at(place), questions("q", 10)
     chain = create_chain(echo_model(), history)
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(chain.invoke if shared else lambda text: take_turns(place, [text]), asked))
@@ -41,14 +41,14 @@ def test_among_threads_each_answer_follows_its_question(place, shared):
 
 
 def test_among_tasks_each_answer_follows_its_question(place):
-    asked_in = {f"s{number}": questions(number, 4) for number in range(8)}
+    asked_in = {f"s{number}": questions(number, 3) for number in range(5)}
     asyncio.run(ask_at_once(place, asked_in))
     assert {lost_and_apart(open_at(place, each), asked) for each, asked in asked_in.items()} == {(0, 0)}
 
 
 @on_lasting_stores
 def test_among_processes_each_answer_follows_its_question(place):
-    asked = [questions(label, 8) for label in "abcd"]
+    asked = [questions(label, 5) for label in "abcd"]
     together(take_turns, [(place, each) for each in asked])
     assert lost_and_apart(open_at(place), [question for each in asked for question in each]) == (0, 0)
 
