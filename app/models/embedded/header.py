@@ -48,7 +48,7 @@ class _Reader:
             _version, _tensors, count = self._number("I"), self._number("Q"), self._number("Q")
             return {self._value(_STRING): self._value(self._number("I")) for _ in range(count)}
         except (struct.error, KeyError, OverflowError, RecursionError) as error:
-            raise FormatError(f"{path} is cut short or damaged. Download it again.") from error
+            raise FormatError(f"{path} is cut short or damaged. Delete it and download it again.") from error
 
     def _value(self, kind: int) -> Any:
         if kind == _STRING:

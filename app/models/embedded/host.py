@@ -14,6 +14,8 @@ ERRORS_ONLY = 1
 
 
 def main() -> None:
+    # Otherwise an abort starts a debugger, which takes seconds.
+    os.environ["GGML_NO_BACKTRACE"] = "1"
     import xllamacpp
 
     server = xllamacpp.Server(_configure(xllamacpp.CommonParams(), **json.loads(sys.stdin.readline())))
@@ -32,7 +34,6 @@ def _configure(params: Any, path: str, name: str, api_key: str, context_window: 
     params.port = 0
     params.api_keys = [api_key]
     params.ui = False
-    params.endpoint_slots = False
 
     params.n_parallel = 1
     params.n_ctx = context_window

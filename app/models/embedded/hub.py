@@ -44,7 +44,7 @@ def list_files(repo: str) -> list[str]:
         except Exception as error:
             answer.set_exception(error)
 
-    # A socket's timeout leaves out the name lookup and starts anew for each address. A thread has one deadline.
+    # A socket's timeout leaves out the name lookup and starts anew for each address, hence the thread.
     with _asking_for(repo):
         threading.Thread(target=ask, daemon=True).start()
         return answer.result(ANSWER_SECONDS)
@@ -108,7 +108,9 @@ def _progress_class(task: str) -> Any:
             if self.total and self.total >= _WORTH_A_PROGRESS_BAR:
                 report_progress(task, int(self.n), int(self.total))
 
-        def update_transfer(self, n: float) -> None:
-            """Without this method, Xet downloads open a second bar for bytes on the wire."""
+        def update_transfer(self, *args: Any, **options: Any) -> None:
+            """Without these two methods, Xet downloads open a second bar for bytes on the wire."""
+
+        set_transfer_postfix_str = update_transfer
 
     return Progress

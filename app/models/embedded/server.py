@@ -111,11 +111,10 @@ def _load_error(path: Path, log: str) -> LongtalkError:
             "Upgrade xllamacpp, or choose another model."
         )
     if re.search(r"not within the file bounds|failed to read", log):
-        return FormatError(f"{path} is cut short or damaged. Download it again.")
-    told = re.search(
-        r"error loading model: (.+)|(GGML_ASSERT.+|failed to allocate.+)|^(\w+Error: .+)", log, re.M
-    )
-    reason = told[told.lastindex or 0].strip()[:200] if told else "it stopped without a reason"
+        return FormatError(f"{path} is cut short or damaged. Delete it and download it again.")
+    # The first complaint, whether logged, asserted or raised, is the cause. The rest follow from it.
+    complaint = re.search(r"^[\d.]+ E (.+)|(GGML_ASSERT.+)|^(\w+Error: .+)", log, re.MULTILINE)
+    reason = "".join(complaint.groups("")).strip()[:200] if complaint else "it stopped without a reason"
     return ModelError(f"llama.cpp can't run {path}: {reason}. Try another model or a smaller context window.")
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from util.errors import FormatError
 
-_STORED_AS = {"BF16": np.dtype("<u2"), "F16": np.dtype("<f2"), "F32": np.dtype("<f4")}
+_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Tensor:
 
 def list_tensors(path: Path) -> dict[str, Tensor]:
     """The tensors in one file by name, unread."""
-    damaged = FormatError(f"{path} is cut short or damaged. Download it again.")
+    damaged = FormatError(f"{path} is cut short or damaged. Delete it and download it again.")
     size = path.stat().st_size
     with path.open("rb") as file:
         start = 8 + int.from_bytes(file.read(8), "little")
@@ -47,6 +47,6 @@ def list_tensors(path: Path) -> dict[str, Tensor]:
     for tensor in tensors.values():
         if tensor.dtype not in _STORED_AS:
             raise FormatError(f"{path} holds {tensor.dtype} weights. Use the unquantised model, or a GGUF.")
-        if tensor.offset + math.prod(tensor.shape) * _STORED_AS[tensor.dtype].itemsize > size:
+        if tensor.offset + math.prod(tensor.shape) * np.dtype(_STORED_AS[tensor.dtype]).itemsize > size:
             raise damaged
     return tensors
