@@ -7,11 +7,11 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 
-from app.runnable import Chain, HistorySource
+from app.runnable import Chain
 from app.turn import DEFAULT_TOOL_ROUNDS, Agent, Turn
 from util.errors import ModelError
 from util.history import trim_history
-from util.history.mirror import AnyHistory
+from util.history.mirror import AnyHistory, HistorySource
 from util.window.count import TokenCounter
 from util.window.prompt import SYSTEM_PROMPT
 

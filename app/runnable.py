@@ -12,12 +12,11 @@ from langchain_core.runnables.utils import ConfigurableFieldSpec
 from app.turn import Agent, Turn
 from util import flow
 from util.errors import UsageError
-from util.history.mirror import AnyHistory, session_of
+from util.history.mirror import HistorySource, session_for, session_of
 from util.history.session import Session
 from util.memory import Memory
 
 Question = str | HumanMessage
-HistorySource = AnyHistory | Callable[[str], AnyHistory]
 TakeTurn = Callable[[Turn, HumanMessage], Coroutine[Any, Any, AIMessage]]
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
@@ -131,11 +130,11 @@ class Chain(Runnable[Question, AIMessage]):
         return await self._take_turn(Turn(self._agent, session, config, emit), message)
 
     def _session(self, session_id: str | None) -> Session:
-        if not callable(self._history):
-            return self._fixed or session_of(self._history)
+        if self._fixed:
+            return self._fixed
         if session_id is None:
             raise UsageError('Name the session: config={"configurable": {"session_id": ...}}.')
-        return session_of(self._history(session_id), source=self._history, session_id=session_id)
+        return session_for(self._history, session_id)
 
 
 def _session_id(config: RunnableConfig) -> str | None:

@@ -18,6 +18,7 @@ from util.history.records import MessageRecord, now, text_of
 from util.history.session import Session
 from util.history.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock
 from util.history.view import advance, message_at
+from util.notices import logger
 from util.summary import CALLS_PER_TURN, Summariser
 from util.window.clip import DEFAULT_CLIP_CHARS, Clipper
 from util.window.count import Meter, TokenCounter
@@ -97,7 +98,7 @@ class Memory:
         self._lock_timeout = lock_timeout
         schemas = tool_schemas(tools)
         self._tools = json.dumps(schemas, ensure_ascii=False, default=str) if schemas else ""
-        readable = any(schema.get("function", {}).get("name") == "read_output" for schema in schemas)
+        readable = any(schema.get("function", schema).get("name") == "read_output" for schema in schemas)
         self._clipper = Clipper(Meter(token_counter), budget, clip_chars, readable)
 
         self._estimate: int | None = None  # of the last window, for the reply to correct
@@ -169,6 +170,11 @@ class Memory:
             usage.summary_output,
             window,
         )
+
+    @property
+    def system(self) -> str:
+        """The system prompt in force."""
+        return self._prompt(self._session.head())
 
     @property
     def summary(self) -> str:
@@ -256,18 +262,27 @@ class Memory:
         plan = self._plan(planner, [])
         if plan.cut != planner.head.cut:
             self._save(plan.cut)
-        question = plan.turn[0].entry.id if plan.turn else 0
-        if question != self._question:
-            self._question, self._summary_calls, self._excerpts = question, 0, None
+        for question, form in plan.turn[:1]:
+            if question.id != self._question:
+                self._question, self._summary_calls, self._excerpts = question.id, 0, None
+                if len(text_of(form.content)) < question.chars and question.record.text.strip():
+                    logger.warning(
+                        "The message has %s characters, too many for the window, so it was clipped to its "
+                        "beginning and end. All of it is stored.",
+                        f"{question.chars:,}",
+                    )
         return planner, plan
 
-    def _planner(self, head: Head) -> Planner:
+    def _prompt(self, head: Head) -> str:
         prompt = head.state.system if self._system is None else self._system
         if not prompt and head.view.lead and (lead := message_at(self._session.log, head.view.lead)):
             prompt = whole_text(self._session.log, lead)
+        return prompt if prompt and prompt.strip() else SYSTEM_PROMPT
+
+    def _planner(self, head: Head) -> Planner:
         return Planner(
             head,
-            prompt if prompt and prompt.strip() else SYSTEM_PROMPT,
+            self._prompt(head),
             [*self._shared_pins, *head.state.pins],
             self._tools,
             self._strategy,
@@ -334,4 +349,4 @@ def tool_schemas(tools: Sequence[Any]) -> list[dict[str, Any]]:
         return []
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
-    return [convert_to_openai_tool(tool) for tool in tools]
+    return [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]

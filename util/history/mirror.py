@@ -5,7 +5,7 @@ Each gets a mirror in memory, which holds what it has no place for: ids, the win
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -20,6 +20,7 @@ from util.history.session import Session
 from util.history.stores.memory import MemoryStore
 
 AnyHistory = BaseChatMessageHistory | list[Any]
+HistorySource = AnyHistory | Callable[[str], AnyHistory]
 
 MIRRORS_KEPT = 64
 
@@ -28,19 +29,23 @@ _in_use: WeakValueDictionary[Hashable, "Mirror"] = WeakValueDictionary()
 _recent: OrderedDict[Hashable, "Mirror"] = OrderedDict()
 
 
-def session_of(history: AnyHistory, source: object = None, session_id: str | None = None) -> Session:
-    """The session behind a history.
+def session_of(history: AnyHistory) -> Session:
+    """The session behind a history."""
+    return _session(history, history, None)
 
-    A `source` that makes a new object for each call is named with the `session_id` that it was given, so
-    that the conversation keeps its mirror.
-    """
+
+def session_for(source: HistorySource, session_id: str) -> Session:
+    """The same, also for a function. That may make a new object each time, so its mirrors go by id."""
+    return _session(source(session_id), source, session_id) if callable(source) else session_of(source)
+
+
+def _session(history: AnyHistory, owner: object, session_id: str | None) -> Session:
     if isinstance(history, LoggedHistory):
         return history._session
     if not isinstance(history, list | BaseChatMessageHistory):
         raise UsageError(
             f"A {type(history).__name__} is no history. Give a BaseChatMessageHistory or a list of messages."
         )
-    owner = history if source is None else source
     key = (id(owner), session_id)
     with _lock:
         mirror = _in_use.get(key) or Mirror(history, owner)

@@ -1,0 +1,194 @@
+"""The chat's state: which session, which model, and the chain between them.
+
+LangChain is imported only when a model or a history is first needed, so the prompt doesn't wait for it.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from app.cli.attachments import compose, read_attachment
+from app.cli.models import Models
+from app.cli.shelf import Shelf, confirm
+from app.cli.terminal.screen import Screen
+from app.cli.trust import Trust
+from app.settings import Settings
+from util.errors import BudgetError, LongtalkError, UsageError
+from util.history.log import new_session_id
+from util.history.view import read_tip
+
+if TYPE_CHECKING:
+    from langchain_core.messages import HumanMessage
+
+    from app.runnable import Chain
+    from util.history.classes import LoggedHistory
+    from util.history.session import Session
+    from util.history.turn_lock import TurnLock
+    from util.memory import Memory, Window
+
+_CHINESE = re.compile("[\u4e00-\u9fff]")
+
+
+class Conversation:
+    def __init__(
+        self, screen: Screen, settings: Settings, resume: bool = False, files: Sequence[str] = ()
+    ) -> None:
+        self.screen = screen
+        self.settings = settings
+        self.shelf = Shelf(screen, settings)
+        self.attachments = [read_attachment(name) for name in files]
+        self.confirm: Callable[[str], bool] = _confirm_in_terminal
+        self._said: set[str] = set()
+        self._use(Models(settings))
+        self.open(self._first_session(resume))
+
+    @cached_property
+    def history(self) -> LoggedHistory:
+        from util.history import open_history
+
+        return open_history(self.settings.storage, self.log.session_id, self.settings.location)
+
+    @property
+    def session(self) -> Session:
+        from util.history.mirror import session_of
+
+        return session_of(self.history)
+
+    def memory(self) -> Memory:
+        """What the next turn would use."""
+        return self._chain().memory()
+
+    def window_if_ready(self) -> Window | None:
+        """For the status line, which must neither wait for a model nor fail."""
+        with suppress(LongtalkError):
+            return self.memory().preview() if self.models.ready else None
+        return None
+
+    def turn(self) -> TurnLock:
+        """Keeps a change out of the middle of another terminal's turn."""
+        from util.history.turn_lock import TurnLock
+
+        return TurnLock(self.log)
+
+    def ask(self, question: str, answer_alone: bool = False) -> None:
+        """Take one turn, with the waiting attachments. `answer_alone` keeps all else off stdout."""
+        if not (question.strip() or self.attachments):
+            raise UsageError('There is no question. Give one, as in: longtalk "How do I boil an egg?"')
+        content = compose(question, self.attachments)
+        self.admit()
+        from langchain_core.messages import HumanMessage
+
+        self.send(HumanMessage(content), answer_alone)
+
+    def send(self, question: HumanMessage, answer_alone: bool = False) -> None:
+        from app.cli.answer import show_answer
+
+        chain = self._chain()
+        if (self.models.get().chat.metadata or {}).get("knows_chinese") is False and _CHINESE.search(
+            question.text
+        ):
+            self._warn_once(
+                f"{self.models.label} knows almost no Chinese. "
+                "此模型几乎不懂中文，请用 -m 或 --base-url 换一个模型。"
+            )
+        self.attachments = []
+        show_answer(self.screen, chain, question, self.settings.stream, answer_alone)
+
+    def admit(self) -> None:
+        """Before sending: make sure that the model is there, and that the session may go to it."""
+        origin = self._trust.admit(read_tip(self.log).head)
+        self._chain()
+        self.session.set_state(origin=origin)
+
+    def open(self, session_id: str) -> None:
+        self.log = self.shelf.store.log(session_id)
+        self._system = self.settings.system
+        self._built: tuple[list[str], Chain] | None = None
+        vars(self).pop("history", None)
+
+    def switch_model(self, name: str) -> None:
+        models = Models(self.settings, name)
+        with self.screen.waiting("Loading the model…"):
+            models.get()
+        self._use(models)
+
+    def set_system(self, prompt: str) -> None:
+        """An empty prompt brings back the default."""
+        self._build(prompt, (), self._trust.shared_pins()).memory().preview()  # raises if it can't fit
+        self.session.set_state(system=prompt or None)
+        self._system, self._built = None, None
+
+    def _first_session(self, resume: bool) -> str:
+        if resume and self.settings.sources["session"] == "--session":
+            raise UsageError("--continue and --session each choose the session. Give one of them.")
+        if resume and (sessions := self.shelf.sessions()):
+            return sessions[0].id
+        if resume:
+            self.screen.note("There is no session to continue, so this is a new one.")
+        return new_session_id() if self.settings.session is None else self.settings.session
+
+    def _use(self, models: Models) -> None:
+        self.models = models
+        self._trust = Trust(models.endpoints, lambda question: self.confirm(question))
+        self._built = None
+
+    def _chain(self) -> Chain:
+        pins = self._trust.shared_pins()
+        if self._built is None or self._built[0] != pins:
+            with self.screen.waiting("Loading the model…"):
+                self._built = pins, self._build_with_tools(pins)
+        return self._built[1]
+
+    def _build_with_tools(self, pins: list[str]) -> Chain:
+        from app.tools import file_tools
+
+        chain = self._build(self._system, (), pins)
+        window = chain.memory().preview()  # raises if the system prompt can't fit
+        if not self.settings.tools:
+            return chain
+        if (self.models.get().chat.profile or {}).get("tool_calling") is False:
+            self._warn_once(f"{self.models.label} can't use tools, so it gets none.")
+            return chain
+        with_tools = self._build(self._system, [*file_tools(), *chain.memory().history_tools()], pins)
+        try:
+            if with_tools.memory().preview().parts["tools"] <= window.budget / 2:
+                return with_tools
+        except BudgetError:
+            pass
+        self._warn_once(
+            f"A budget of {window.budget:,} tokens has no room for tools, so the model gets none."
+        )
+        return chain
+
+    def _build(self, system: str | None, tools: Sequence[Any], pins: list[str]) -> Chain:
+        models, settings = self.models.get(), self.settings
+        from app.chain import create_chain
+
+        return create_chain(
+            models.chat,
+            self.history,
+            system=system,
+            tools=tools,
+            strategy=settings.strategy,
+            budget=settings.budget,
+            max_messages=settings.max_messages,
+            summary_model=models.summary,
+            embeddings=models.embeddings,
+            shared_pins=pins,
+            clip_chars=settings.clip_chars,
+        )
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.screen.warn(text)
+
+
+def _confirm_in_terminal(question: str) -> bool:
+    # Piped lines are the conversation, and may come from the same folder as the .env.
+    return bool(sys.stdin and sys.stdin.isatty()) and confirm(question)

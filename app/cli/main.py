@@ -1,0 +1,108 @@
+"""The command's entry: which subcommand runs, and how a failure ends."""
+
+import difflib
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from app.cli import manage, talk
+from app.cli.options import TALK_OPTIONS, with_options
+from util.errors import LongtalkError, UsageError
+
+FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+
+
+class Longtalk(click.Group):
+    """Flags may come before a command's name, and what names no command is a question."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, args if ctx.resilient_parsing else self._routed(args))
+
+    def _routed(self, args: list[str]) -> list[str]:
+        takes_value = {
+            name
+            for each in self.params
+            if isinstance(each, click.Option) and not each.is_flag
+            for name in each.opts
+        }
+        flags = args[: args.index("--")] if "--" in args else args
+        words, is_value = [], False
+        for index, arg in enumerate(flags):
+            if not is_value and not arg.startswith("-"):
+                words.append(index)
+            is_value = not is_value and arg in takes_value
+        names = [name for name, command in self.commands.items() if not command.hidden]
+        if words and args[words[0]] in names:
+            return [args[words[0]], *args[: words[0]], *args[words[0] + 1 :]]
+        if len(words) == 1 and flags == args:
+            _refuse_misspelling(args[words[0]], [*names, "help", "version"])
+        return next(([flag] for flag in flags if flag in ("-h", "--help", "--version")), [talk.ASK, *args])
+
+
+@click.group(
+    cls=Longtalk,
+    commands=[*talk.COMMANDS, *manage.COMMANDS],
+    subcommand_metavar='["QUESTION" | COMMAND ...]',
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="longtalk", message="longtalk %(version)s")
+@with_options(TALK_OPTIONS)
+def longtalk(**_: object) -> None:
+    """Chat with a model that remembers.
+
+    With no arguments, open a chat. With a QUESTION, answer it once; piped input joins the question.
+    With no key or URL set, a small model runs on this machine.
+    """
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    # LangChain's imports make so many objects that collecting them takes a fifth of a short run.
+    gc.set_threshold(50_000, 20, 20)
+    status = run(args)
+    gc.freeze()
+    sys.exit(status)
+
+
+def run(args: Sequence[str] | None) -> int:
+    try:
+        status = longtalk.main(args, prog_name="longtalk", standalone_mode=False)
+        sys.stdout.flush()
+    except click.UsageError as error:
+        return _fail(f"{error.format_message()} See `longtalk --help`.", WRONG_USAGE)
+    except LongtalkError as error:
+        return _fail(str(error), WRONG_USAGE if isinstance(error, UsageError) else FAILED)
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except BrokenPipeError:
+        return _reader_left()
+    except SystemExit as end:
+        if isinstance(end.__context__, BrokenPipeError):  # click's own answer to it is status 1
+            return _reader_left()
+        raise
+    except OSError as error:
+        return _fail(f"{error}. Check the path, its permissions and the free space.", FAILED)
+    return status if isinstance(status, int) else 0
+
+
+def _refuse_misspelling(word: str, names: list[str]) -> None:
+    near = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.75)
+    if near and word.isascii() and word.isalpha():
+        meant = f"--{near[0]}" if near[0] in ("help", "version") else near[0]
+        raise UsageError(f"Did you mean `longtalk {meant}`? To ask the model, write `longtalk -- {word}`.")
+
+
+def _reader_left() -> int:
+    """As after `| head`. Python flushes stdout once more at exit, and must find somewhere to write."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    from app.cli.terminal.screen import Screen
+
+    Screen().error(message)
+    return status

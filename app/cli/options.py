@@ -1,0 +1,100 @@
+"""The flags that commands share. Their values are checked in app.settings, with those from other places."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+def _one_of(flag: str, choices: Sequence[str], about: str) -> Decorator:
+    def complete(_context: object, _option: object, typed: str) -> list[str]:
+        return [choice for choice in choices if choice.startswith(typed)]
+
+    return click.option(flag, metavar="|".join(choices), help=about, shell_complete=complete)
+
+
+def complete_session(context: click.Context, _option: object, typed: str) -> list[CompletionItem]:
+    from app.settings import load_settings
+    from util.errors import LongtalkError
+    from util.history.listing import list_sessions
+    from util.history.stores import open_store
+
+    try:
+        settings = load_settings(context.params)
+        sessions = list_sessions(open_store(settings.storage, settings.location))
+    except LongtalkError:
+        return []
+    # Ids come from imports too, and a shell would read more than these characters as syntax.
+    plain = [each.id for each in sessions if each.id.replace("-", "").replace("_", "").isalnum()]
+    return [CompletionItem(name) for name in plain if name.startswith(typed)]
+
+
+STORE_OPTIONS = [
+    _one_of("--storage", ("memory", "file", "sql"), "Where sessions are kept. [default: file]"),
+    click.option("--location", metavar="FOLDER_OR_URL", help="The folder or the database that holds them."),
+]
+MODEL_OPTIONS = [
+    click.option("-m", "--model", metavar="NAME", help="NAME, PROVIDER:NAME, local, or local:PATH_OR_REPO."),
+    click.option("--base-url", metavar="URL", help="An OpenAI-compatible endpoint."),
+    click.option("--context-window", metavar="N", help="The model's window, in tokens."),
+]
+SESSION_OPTIONS = [
+    *STORE_OPTIONS,
+    click.option(
+        "--session", metavar="ID", help="Open or start this session.", shell_complete=complete_session
+    ),
+    *MODEL_OPTIONS,
+    _one_of(
+        "--strategy", ("trim", "summarize", "retrieve", "auto"), "What becomes of old turns. [default: auto]"
+    ),
+    click.option("--budget", metavar="N", help="The most tokens in one request."),
+    click.option("--max-messages", metavar="N", help="The most messages in one request."),
+    click.option("--no-stream", is_flag=True, help="Show each reply only once it is whole."),
+]
+TALK_OPTIONS = [
+    click.option("-c", "--continue", "resume", is_flag=True, help="Go on with the last session."),
+    click.option("--system", metavar="TEXT", help="The session's system prompt."),
+    click.option(
+        "-f", "--file", "files", type=click.Path(), multiple=True, help="Attach a text or an image."
+    ),
+    *SESSION_OPTIONS,
+    click.option("--summary-model", metavar="NAME", help="A cheaper model to write the summaries."),
+    click.option("--embeddings", metavar="NAME|local", help="Recall by meaning as well as by words."),
+    click.option("--clip-chars", metavar="N", help="Clip tool results above this length. [default: 10000]"),
+    click.option("--no-tools", is_flag=True, help="Give the model no tools."),
+]
+JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_options(options: Sequence[Decorator]) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def with_settings(options: Sequence[Decorator]) -> Decorator:
+    """Add `options`, and call the command with the screen, the settings, and its own arguments."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: object) -> object:
+            from app.cli.terminal.screen import Screen
+            from app.settings import load_settings
+
+            code = command.__code__
+            own = {name: given.pop(name) for name in code.co_varnames[2 : code.co_argcount]}
+            screen = Screen()
+            with screen.showing_notices():
+                return command(screen, load_settings(given), **own)
+
+        return with_options(options)(run)
+
+    return decorate

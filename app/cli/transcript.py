@@ -1,0 +1,63 @@
+"""Stored messages, shown as the chat showed them."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from app.cli.shelf import counted, local_time
+from app.cli.terminal.screen import Screen
+from util.history.content import whole_text
+from util.history.log import Log
+from util.history.records import MessageRecord
+from util.history.view import read_tip, visible_backwards
+from util.thinking import split_thinking
+
+REPLAYED_TURNS = 3
+REPLAYED_CHARS = 1500
+
+
+def show_session(screen: Screen, log: Log) -> None:
+    head = read_tip(log).head
+    screen.line(f"{head.title or log.session_id} ({counted(head.view.total, 'message')})", "bold")
+    for record in reversed(list(visible_backwards(log, head.view))):
+        screen.line(f"\n{record.name or record.role}  {local_time(record.time)}", "cyan")
+        _show_body(screen, record, whole_text(log, record))
+
+
+def replay(screen: Screen, log: Log) -> None:
+    """The last few turns, to pick up the thread."""
+    head = read_tip(log).head
+    records, turns = [], 0
+    for record in islice(visible_backwards(log, head.view), 100):
+        records.append(record)
+        turns += record.role == "human"
+        if turns == REPLAYED_TURNS:
+            break
+    if records:
+        screen.note(f"Resuming {log.session_id}: {head.title} ({counted(head.view.total, 'message')})")
+    for record in reversed(records):
+        text = record.text if len(record.text) <= REPLAYED_CHARS else record.text[:REPLAYED_CHARS] + " …"
+        if record.role == "human":
+            screen.line("> " + text.replace("\n", "\n  "), "bold")
+        elif record.role == "ai":
+            _show_body(screen, record, text)
+            screen.line()
+
+
+def questions_in(logs: Iterable[Log], most: int) -> list[str]:
+    """What the user typed last in these sessions, oldest first."""
+    latest = (record for log in logs for record in visible_backwards(log, read_tip(log).head.view))
+    typed = (each.text for each in islice(latest, most * 2) if each.role == "human" and not each.stored)
+    return list(typed)[::-1]
+
+
+def _show_body(screen: Screen, record: MessageRecord, text: str) -> None:
+    if record.role != "ai":
+        screen.line(text)
+        return
+    if answer := split_thinking(text)[1]:
+        screen.markdown(answer)
+    data = record.message["data"]
+    for call in data.get("tool_calls") or ():
+        screen.line(f"• {call.get('name')}({str(call.get('args'))[:200]})", "cyan")
+    if (data.get("response_metadata") or {}).get("finish_reason") == "interrupted":
+        screen.line("(interrupted)", "dim")
