@@ -73,12 +73,19 @@ def _text(entry: dict[str, Any], skipped: Skipped) -> str:
         if not text and "audio" not in as_text(part.get("content_type")):  # speech has its transcript
             skipped[ATTACHMENT] += 1
             text = "[image not imported]"
-        texts.append(_CITATION.sub("", _ENTITY.sub(r"\1", text)))
+        texts.append(_without_citations(text))
     for file in (entry.get("metadata") or {}).get("attachments") or ():
         if not as_text(file.get("mime_type")).startswith("image/"):  # images are among the parts
             skipped[ATTACHMENT] += 1
             texts.append(f"[file not imported: {file.get('name')}]")
     return "\n\n".join(filter(None, texts))
+
+
+def _without_citations(text: str) -> str:
+    # Most texts have none, and looking for a character is many times quicker than the pattern.
+    if not any(sign in text for sign in "\ue200\ue203\ue204\ue206†"):
+        return text
+    return _CITATION.sub("", _ENTITY.sub(r"\1", text))
 
 
 def _message(entry: dict[str, Any], text: str) -> BaseMessage:

@@ -59,9 +59,10 @@ class Conversation:
             if not index and not (isinstance(record, Marker) and record.head.state.origin == self.origin):
                 return None
             if isinstance(record, MessageRecord):
-                said = self.messages[count]
+                said = _essence(self.messages[count].type, vars(self.messages[count]))
                 stored = _essence(record.role, whole_message(log, record)["data"])
-                if stored != json.loads(to_json(_essence(said.type, vars(said)))):
+                # Storing changes a few values, such as NaN.
+                if stored != said and stored != json.loads(to_json(said)):
                     return None
                 count += 1
                 if count == len(self):

@@ -103,10 +103,9 @@ def read(header: Any, stream: JsonStream, path: Path | None, skipped: "Skipped")
             if not is_raw and last != {"kind": "end", "records": len(backup)}:
                 raise stream.error(f"the export of {backup.session_id!r} lacks some lines. Export it again.")
             yield backup
-        if last is None or is_header(last):
-            header = last
-        else:
-            header = stream.value() if stream.peek() else None
+        if last is None:
+            return
+        header = last if is_header(last) else stream.value() if stream.peek() else None
 
 
 @contextmanager

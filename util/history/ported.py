@@ -54,7 +54,10 @@ def read_message(form: Any) -> BaseMessage:
     dropped = ("type", "example", "usage_metadata", *_STREAMING_FIELDS)
     fields = {name: value for name, value in data.items() if value is not None and name not in dropped}
     if calls := fields.get("tool_calls"):
-        fields["tool_calls"] = [{"id": None, **call} for call in calls]
+        fields["tool_calls"] = [
+            {"id": call.get("id"), "name": call.get("name") or "", "args": call.get("args") or {}}
+            for call in calls
+        ]
     if kind == "ai":
         fields["usage_metadata"] = _usage(data)
     [message] = messages_from_dict([{"type": kind, "data": {"content": "", **fields}}])

@@ -70,6 +70,13 @@ def test_a_raw_log_imports_with_the_content_beside_it_and_without_a_torn_line(lo
     assert messages_of(store, "dinner") == messages_of(log.store, "dinner")
 
 
+def test_a_folder_of_raw_logs_moves_into_any_store(log, store):
+    copy_log(log, log.store.log("晚饭"))
+    import_sessions(str(log.store.folder), store)
+    assert snapshot(store) == snapshot(log.store)
+    assert texts_of(store, "晚饭")[3] == LARGE
+
+
 @on_stores("memory")
 def test_a_raw_log_without_its_content_says_what_is_missing(log, bring):
     assert bring(log.path.read_bytes()).skipped == {"middle of a large message, missing from the source": 1}

@@ -71,10 +71,11 @@ def test_every_shape_of_message_is_read_and_a_bad_one_is_reported(source, caplog
         {"type": "generic", "data": {"content": "note", "role": "critic"}},
         {"type": "AIMessageChunk", "data": {"content": "streamed", "response_metadata": usage}},
         {"type": "tool", "data": {"content": "no call id"}},
+        {"type": "ai", "data": {"content": "", "tool_calls": [{"name": "look", "args": {}, "index": 0}]}},
     ]
     source.write_text(json.dumps(forms))
     messages = FileSystemChatMessageHistory(source, "any").messages
-    assert [message.type for message in messages] == ["human", "chat", "ai"]
+    assert [message.type for message in messages] == ["human", "chat", "ai", "ai"]
     assert messages[2].usage_metadata == {"input_tokens": 3, "output_tokens": 4, "total_tokens": 7}
     assert "Message 4" in caplog.text
 
