@@ -61,7 +61,8 @@ class Corpus:
         return np.asarray(self._column(field)[self._first_numbers[messages]], np.int64)
 
     def sizes(self, messages: Integers) -> Integers:
-        return np.subtract(self.offsets[self.starts[messages + 1]], self.offsets[self.starts[messages]])
+        sizes: Integers = self.offsets[self.starts[messages + 1]] - self.offsets[self.starts[messages]]
+        return sizes
 
     def best_of_messages(self, scores: Floats) -> Floats:
         """For each message, the highest of its passages' scores."""

@@ -18,7 +18,7 @@ from util.history.log import Store
 from util.history.stores.disk import make_private_folder
 from util.notices import logger
 
-VERSION = 1  # raise it whenever the tables, the terms or the passages change
+VERSION = 2  # raise it whenever the tables, the terms or the passages change
 WAIT_SECONDS = 30.0
 
 # The history layer erases a session by deleting its row in `sessions`, by key.
@@ -30,7 +30,7 @@ _SCHEMA = (
     "CREATE TABLE passages (session INTEGER, block INTEGER, rows BLOB, PRIMARY KEY (session, block))",
     """CREATE TABLE postings (session INTEGER, block INTEGER, term INTEGER, passages BLOB,
         PRIMARY KEY (session, block, term)) WITHOUT ROWID""",
-    "CREATE TABLE models (id INTEGER PRIMARY KEY, probe BLOB NOT NULL)",
+    "CREATE TABLE models (id INTEGER PRIMARY KEY, name INTEGER NOT NULL, probe BLOB NOT NULL)",
     """CREATE TABLE vectors (session INTEGER, model INTEGER, passage INTEGER, vector BLOB,
         PRIMARY KEY (session, model, passage))""",
     """CREATE TRIGGER erase AFTER DELETE ON sessions BEGIN

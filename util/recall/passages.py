@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from util.recall.terms import UNSPACED
 
 PASSAGE_TOKENS = 200
-MOST_CHARACTERS = 4_000_000
+MOST_TOKENS = 1_000_000
 """Of a longer message, only this much is indexed: half from its start, half from its end."""
 
 _BREAKS = (("\n\n",), ("\n",), (". ", "? ", "! ", "。", "？", "！"), (" ", "，", "、"))
@@ -13,11 +13,13 @@ _BREAKS = (("\n\n",), ("\n",), (". ", "? ", "! ", "。", "？", "！"), (" ", "�
 
 def passages(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each passage."""
-    if len(text) <= MOST_CHARACTERS:
+    head = _characters_for(MOST_TOKENS // 2, text[: 2 * MOST_TOKENS])
+    if len(text) <= 2 * head:
         yield from _cut(text, 0, len(text))
     else:
-        yield from _cut(text, 0, MOST_CHARACTERS // 2)
-        yield from _cut(text, len(text) - MOST_CHARACTERS // 2, len(text))
+        tail = _characters_for(MOST_TOKENS // 2, text[-2 * MOST_TOKENS :])
+        yield from _cut(text, 0, head)
+        yield from _cut(text, max(head, len(text) - tail), len(text))
 
 
 def rough_tokens(text: str) -> int:
@@ -26,10 +28,14 @@ def rough_tokens(text: str) -> int:
     return dense + (len(text) - dense + 3) // 4
 
 
+def _characters_for(tokens: int, sample: str) -> int:
+    return len(sample) * tokens // max(rough_tokens(sample), 1)
+
+
 def _cut(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     while start < end:
         ahead = text[start : min(end, start + 4 * PASSAGE_TOKENS)]
-        longest = len(ahead) * PASSAGE_TOKENS // rough_tokens(ahead)
+        longest = _characters_for(PASSAGE_TOKENS, ahead)
         length = end - start if start + longest >= end else _last_break(ahead[:longest])
         yield start, start + length
         start += length

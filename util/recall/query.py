@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 
 from util.recall.index import checksum
-from util.recall.terms import UNSPACED, ends, is_follow_up, keywords, located_terms
+from util.recall.terms import STOP_CHARACTERS, UNSPACED, ends, is_follow_up, keywords, located_terms
 
 MOST_TERMS = 64
-PREVIOUS_TURN = 0.5  # the weight of its terms in a follow-up
+PREVIOUS_TURN = 2  # in a follow-up it counts as this many words at most, however long it was
 SINGLE_CHARACTER = 0.5  # it is also in two pairs
+DOUBTFUL_PAIR = 0.3  # with a particle or pronoun in it, it mostly straddles two words
 
 # "You said" asks for the assistant's words; "can you" doesn't.
 _ADDRESSES_ASSISTANT = re.compile(
@@ -27,7 +28,10 @@ class Query:
     def of(cls, question: str, previous: str) -> "Query":
         question = ends(question)
         previous = ends(previous, each=300) if is_follow_up(question) else ""
-        return cls(question, previous, _weights(previous, PREVIOUS_TURN) | _weights(question, 1))
+        context = _weights(previous)
+        share = PREVIOUS_TURN / max(sum(context.values()), 2 * PREVIOUS_TURN)
+        weights = {term: weight * share for term, weight in context.items()} | _weights(question)
+        return cls(question, previous, weights)
 
     @property
     def text(self) -> str:
@@ -49,10 +53,16 @@ class Query:
         return Query(question, self.previous, weights)
 
 
-def _weights(text: str, weight: float) -> dict[str, float]:
+def _weights(text: str) -> dict[str, float]:
     terms = keywords(text)
     if len(terms) > MOST_TERMS:
         terms = terms[: MOST_TERMS // 2] + terms[-MOST_TERMS // 2 :]
-    return {
-        term: weight * (SINGLE_CHARACTER if len(term) == 1 and UNSPACED.match(term) else 1) for term in terms
-    }
+    return {term: _weight(term) for term in terms}
+
+
+def _weight(term: str) -> float:
+    if not UNSPACED.match(term):
+        return 1
+    if len(term) == 1:
+        return SINGLE_CHARACTER
+    return 1 if STOP_CHARACTERS.isdisjoint(term) else DOUBTFUL_PAIR

@@ -32,11 +32,13 @@ SIZE_PRIOR = 10  # tokens added to each size, or "Yes!" would be the best buy
 LEAST_COVERAGE = 0.15  # something is relevant if a passage has this share of the question's terms, by weight
 LEAST_MEANING = 0.25  # or is this much of the way from the usual similarity to identity
 KEY_TERMS = 6  # the share is of the weightiest terms only, so that a long question can reach it
+FAINTEST = 0.1  # a message with no signal of relevance above this is left out, though there be room
 GOOD_PASSAGE = 0.5  # a message that doesn't fit is quoted by its passages that match this well
 MOST_PASSAGES = 16
 
 SEEDS, SEED_REACH = 120, 4  # only the best matches and their neighbours are scored in full
 SITTING_GAP_MINUTES = 180
+RARITY_PRIOR = 10  # passages: that both of two hold a word doesn't make it common
 K1, B = 1.2, 0.75  # BM25's usual constants
 
 
@@ -101,7 +103,8 @@ def rank(
     worth = sum(WEIGHTS[name] * signal for name, signal in signals.items())
     worth -= np.log(np.minimum(corpus.sizes(chosen), room) + SIZE_PRIOR)
     order = np.lexsort((-chosen, -worth))  # of equals, the newer: it may correct the older
-    return Ranking(corpus, chosen[order], matches)
+    bearing = np.max([signals[name] for name in ("match", "nearby", "topic", "date")], axis=0)
+    return Ranking(corpus, chosen[order][bearing[order] >= FAINTEST], matches)
 
 
 class _Words:
@@ -118,7 +121,7 @@ class _Words:
             bounds = run_bounds(postings)
             passages, counts = postings[bounds[:-1]], bounds[1:] - bounds[:-1]
             # A term that never occurs counts as the rarest that does.
-            rarity = math.log((len(corpus) + 1) / (max(len(passages), 1) + 0.5))
+            rarity = math.log((len(corpus) + RARITY_PRIOR) / (max(len(passages), 1) + 0.5))
             self._weights[term] = weight * rarity
             self.scores[passages] += weight * rarity * counts / (counts + damping[passages])
             covered[passages] += weight * rarity
@@ -146,7 +149,7 @@ def _scaled(scores: Floats) -> Floats:
 def _spoke(corpus: Corpus, query: Query, speakers: list[int]) -> Floats:
     if speakers:
         return np.isin(corpus.of_messages("speaker"), speakers).astype(float)
-    return corpus.of_messages("from_user") * (0.0 if query.addresses_assistant else 1.0)
+    return np.where(query.addresses_assistant, 0.0, corpus.of_messages("from_user"))
 
 
 def _dated(days: Integers, question: str) -> Integers:

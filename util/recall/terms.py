@@ -34,14 +34,14 @@ _STOP_WORDS = frozenset(
     your yours yourself
     """.split()  # noqa: SIM905
 )
-_STOP_CHARACTERS = frozenset(
+STOP_CHARACTERS = frozenset(
     "的了是在我你您他她它们这那哪个些什么吗呢吧啊呀和与或也都就还又很有没不请谁怎样为把被其之着过"
     "のはがをにへともでかねよですましたてだっいうるれこそあどな"
 )
 _ROLE_NAMES = frozenset({"user", "human", "assistant", "ai", "用户", "助手"})
 _POINTS_BACK = re.compile(
     r"\b(it|its|that|this|these|those|they|them|their|he|him|his|she|her|there|then|one|else|more)\b"
-    r"|^\W*(and|but|so|what about|how about)\b|[它他她这那呢]|それ|その|これ|この|あれ",
+    r"|^\W*(and|but|so|what about|how about|go on|continue)\b|[它他她这那呢]|继续|それ|その|これ|この|あれ",
     re.IGNORECASE,
 )
 
@@ -106,7 +106,7 @@ def is_follow_up(question: str) -> bool:
 
 
 def _is_stop(word: str) -> bool:
-    return word.lower() in _STOP_WORDS or _STOP_CHARACTERS.issuperset(word)
+    return word.lower() in _STOP_WORDS or STOP_CHARACTERS.issuperset(word)
 
 
 @lru_cache(maxsize=50_000)

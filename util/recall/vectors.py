@@ -17,6 +17,7 @@ from util.history.view import message_at
 from util.notices import logger, report_progress
 from util.recall.corpus import Corpus, Floats, Integers
 from util.recall.database import Database
+from util.recall.index import checksum
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 BACKLOG_SECONDS = 10.0  # a turn starts no new batch after this long
 BATCH = 32
 PAUSE_SECONDS = 60.0  # after a failure, so that a dead endpoint doesn't slow every turn
-# Names don't tell models apart (a local server answers to any), but their vectors for one sentence do.
+# A name alone doesn't tell models apart (a local server answers to any), so we compare a vector too.
 PROBE = "Which model gives this sentence its vector?"
 SAME_MODEL = 0.995
 
@@ -102,12 +103,20 @@ class Meaning:
             [probe] = _checked(lambda: self._embeddings.embed_documents([PROBE]), 1, size)
             self._health.probe = probe
         packed = _packed(probe[None])
+        names = [getattr(self._embeddings, attribute, "") for attribute in ("model", "model_name")]
+        name = checksum(
+            " ".join([type(self._embeddings).__name__, *(n for n in names if isinstance(n, str))])
+        )
         with database.transaction(write=True) as connection:
-            for model, known in connection.execute("SELECT * FROM models WHERE length(probe) = ?", (size,)):
+            for model, known in connection.execute(
+                "SELECT id, probe FROM models WHERE name = ? AND length(probe) = ?", (name, size)
+            ):
                 vector = np.frombuffer(known, np.int8)[None]
                 if known == packed.tobytes() or _cosines(vector, probe)[0] >= SAME_MODEL:
                     return int(model)
-            added = connection.execute("INSERT INTO models (probe) VALUES (?)", (packed.tobytes(),))
+            added = connection.execute(
+                "INSERT INTO models (name, probe) VALUES (?, ?)", (name, packed.tobytes())
+            )
             return added.lastrowid or 0
 
     def _embed(

@@ -1,0 +1,58 @@
+import pytest
+
+from util.history import create_history
+from util.history.mirror import session_of
+from util.recall.recall import Recall
+
+SMALL_TALK = (
+    "The weather stayed grey all morning.",
+    "Clouds should clear towards evening.",
+    "Lunch was soup and bread again.",
+    "A walk might help with that.",
+)
+
+
+class Chat:
+    """A history and what recall finds in it. Tokens are characters, unless a test says otherwise."""
+
+    def __init__(self, history):
+        self.history = history
+        self.session = session_of(history)
+        self.log = self.session.log
+
+    def say(self, *messages):
+        self.history.add_messages([("human", each) if isinstance(each, str) else each for each in messages])
+        return self
+
+    def chatter(self, count=20):
+        return self.say(*[(("human", "ai")[n % 2], SMALL_TALK[n % 4]) for n in range(count)])
+
+    def excerpts(self, question, embeddings=None, **options):
+        options = {"previous": "", "before": 2**31 - 1, "tokens": 1000, "count": len} | options
+        return Recall(self.log, embeddings).excerpts(question, **options)
+
+    def recalled(self, question, **options):
+        return self.excerpts(question, **options).text
+
+    def found(self, query, limit=20):
+        return [hit.excerpt for hit in Recall(self.log).search(query, limit)]
+
+
+@pytest.fixture
+def new_chat():
+    return lambda *arguments: Chat(create_history((), *arguments))
+
+
+@pytest.fixture
+def chat(new_chat):
+    return new_chat()
+
+
+@pytest.fixture
+def on_disk(new_chat, tmp_path):
+    return lambda session_id="s": new_chat("file", session_id, tmp_path / "chats")
+
+
+@pytest.fixture
+def anywhere(opener):
+    return lambda session_id="s": Chat(opener(session_id))

@@ -1,0 +1,220 @@
+import logging
+import os
+import random
+import sqlite3
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from tests.support.processes import open_at, together
+from util.history import trim_history
+from util.history.erase import delete_log
+from util.history.mirror import session_of
+from util.recall import index
+from util.recall.recall import Recall
+from util.recall.search import search_store
+
+
+def sql(chat, statement):
+    with closing(sqlite3.connect(chat.log.store.index_path)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(index, "BLOCK", 7)
+    monkeypatch.setattr(index, "BATCH", 5)
+
+
+def test_the_index_catches_up_with_another_writer(anywhere):
+    chat = anywhere().say("kiln one")
+    assert chat.found("kiln") == ["kiln one"]
+    anywhere().say("kiln two")
+    assert chat.found("kiln") == ["kiln two", "kiln one"]
+
+
+def test_only_new_messages_are_indexed(on_disk, monkeypatch):
+    chat, indexed = on_disk().chatter(), []
+    chat.found("soup")
+    monkeypatch.setattr(index, "terms", lambda text: indexed.append(text) or [])
+    chat.say("New.").found("soup")
+    chat.found("soup")
+    assert indexed == ["New."]
+
+
+def test_sessions_never_see_or_sway_each_other(anywhere):
+    chat = anywhere("a").say("The kiln is blue.").chatter().say("The glaze is red.", "More glaze.").chatter()
+    alone = chat.recalled("kiln glaze", tokens=140)
+    other = anywhere("b").say(*["A secret kiln."] * 50)
+    assert "secret" in other.recalled("kiln")
+    assert chat.recalled("kiln glaze", tokens=140) == alone
+    assert chat.found("secret") == []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_exactly_the_visible_messages_are_found(chat, small_blocks, seed):
+    chance = random.Random(seed)
+    for number in range(120):
+        step = chance.random()
+        if step < 0.6:
+            chat.say(f"kiln {number}", ("ai", f"kiln reply {number}"))
+        elif step < 0.88:
+            chat.history.undo()
+        elif step < 0.94:
+            chat.session.hide_all()
+        elif step < 0.98:
+            trim_history(chat.history, 6)
+        else:
+            chat.history.clear()
+        if chance.random() < 0.4:
+            visible = chat.session.entries()
+            assert chat.found("kiln", 999) == [entry.record.text for entry in reversed(visible)]
+            assert chat.excerpts("kiln", tokens=99_999).ids == tuple(entry.id for entry in visible)
+
+
+def test_a_turn_that_the_provider_refused_is_kept_from_the_model_but_not_from_the_user(on_disk):
+    chat = on_disk().say("kiln refused", "kiln fine")
+    chat.session.amend("state", lambda head: replace(head, view=replace(head.view, withheld=((1, 2),))))
+    assert chat.excerpts("kiln").ids == (2,)
+    assert chat.found("kiln") == ["kiln fine"]
+    assert len(search_store(chat.log.store, "kiln", 9)) == 2
+
+
+def test_erasing_leaves_nothing_of_a_session_in_the_index(on_disk):
+    kept = on_disk("kept").chatter()
+    gone = on_disk("zanzibar").say({"type": "human", "name": "Quixote", "content": "xylophone 红烧肉"})
+    assert search_store(kept.log.store, "xylophone", 9)
+    delete_log(gone.log)
+    left = b"".join(path.read_bytes() for path in kept.log.store.index_path.parent.iterdir())
+    for word in ("zanzibar", "uixot", "xylophon", "红烧"):
+        assert word.encode() not in left
+    assert index.checksum("xylophon").to_bytes(4) not in left
+    assert sql(
+        kept, "SELECT count(*) FROM (SELECT session FROM postings UNION SELECT session FROM passages)"
+    ) == [(1,)]
+    assert kept.found("soup")
+
+
+def test_a_log_deleted_by_hand_leaves_the_index_at_the_next_search(on_disk):
+    kept, gone = on_disk("kept").say("kiln"), on_disk("gone").say("kiln")
+    assert len(search_store(kept.log.store, "kiln", 9)) == 2
+    gone.log.path.unlink()
+    assert len(search_store(kept.log.store, "kiln", 9)) == 1
+    assert sql(kept, "SELECT key FROM sessions") == [("kept",)]
+
+
+@pytest.mark.parametrize("length", [1, 2, 3])
+def test_a_session_restarted_from_another_machine_is_indexed_afresh(on_disk, length):
+    chat = on_disk().say("old kiln", "old kiln")
+    assert chat.found("kiln")
+    chat.log.path.unlink()
+    again = on_disk().say(*["new glaze"] * length)
+    assert again.recalled("kiln") == ""
+    assert len(again.found("glaze")) == length
+
+
+def test_an_edited_log_is_indexed_afresh(on_disk):
+    chat = on_disk().say("My locker is 417.").chatter()
+    assert chat.found("locker")
+    chat.log.path.write_bytes(chat.log.path.read_bytes().replace(b"locker", b"cupboard"))
+    assert chat.found("cupboard") == ["My cupboard is 417."]
+
+
+def test_what_was_edited_out_never_comes_back_though_the_log_has_grown(on_disk):
+    chat = on_disk().say("My password is hunter2.", "My password is old.").chatter()
+    assert chat.found("hunter2")
+    lines = chat.log.path.read_bytes().replace(b"hunter2", b"gone").splitlines(keepends=True)
+    chat.log.path.write_bytes(b"".join(line for line in lines if b"is old" not in line))
+    chat.chatter(2)
+    assert chat.found("password") == ["My password is gone."]
+    assert chat.found("hunter2") == []
+    assert "hunter2" not in chat.recalled("password")
+
+
+DAMAGE = {
+    "missing": lambda chat, path: path.unlink(),
+    "empty": lambda chat, path: path.write_bytes(b""),
+    "not a database": lambda chat, path: path.write_bytes(b"junk" * 999),
+    "cut short": lambda chat, path: os.truncate(path, 9000),
+    "overwritten": lambda chat, path: path.write_bytes(path.read_bytes()[:4096].ljust(40_960, b"\xff")),
+    "another version": lambda chat, path: sql(chat, "PRAGMA user_version = 999"),
+    "a table is gone": lambda chat, path: sql(chat, "DROP TABLE postings"),
+    "a block is gone": lambda chat, path: sql(chat, "DELETE FROM passages WHERE block = 0"),
+    "a row is wrong": lambda chat, path: sql(chat, "UPDATE sessions SET hidden = '['"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_index_is_rebuilt_with_progress(on_disk, small_blocks, caplog, damage):
+    chat = on_disk().say("My locker is 417.").chatter()
+    expected = chat.recalled("locker")
+    DAMAGE[damage](chat, chat.log.store.index_path)
+    with caplog.at_level(logging.INFO, "longtalk"):
+        assert chat.recalled("locker") == expected != ""
+    progress = [record.progress[1:] for record in caplog.records if hasattr(record, "progress")]
+    assert (progress[0], progress[-1]) == ((0, 21), (21, 21))
+    assert sql(chat, "SELECT passages FROM sessions") == [(21,)]
+
+
+def test_an_index_that_cannot_be_written_is_kept_in_memory_with_one_warning(on_disk, caplog):
+    chat = on_disk().say("kiln one")
+    chat.log.store.index_path.parent.write_text("a file where the folder should be")
+    assert chat.found("kiln") == ["kiln one"]
+    assert "kiln two" in on_disk().say("kiln two").recalled("kiln")
+    assert ["kept in memory" in message for message in caplog.messages] == [True]
+
+
+def test_the_index_is_private_and_no_file_stays_open(on_disk):
+    chat = on_disk().say("kiln")
+    chat.found("kiln")
+    path = chat.log.store.index_path
+    assert list(path.parent.iterdir()) == [path]  # SQLite removes its WAL on the last close
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
+
+
+def test_asking_an_empty_session_creates_nothing(on_disk, tmp_path):
+    chat = on_disk()
+    assert (chat.recalled("kiln"), chat.found("kiln"), search_store(chat.log.store, "kiln", 9)) == (
+        "",
+        [],
+        [],
+    )
+    assert not (tmp_path / "chats").exists()
+
+
+def write_and_find(place, session_id, label):
+    """How many of its own messages a writer found straight after writing each."""
+    history = open_at(place, session_id)
+    recall, found = Recall(session_of(history).log), 0
+    for number in range(15):
+        history.add_user_message(f"kiln {label}x{number}")
+        found += len(recall.search(f"{label}x{number}", 9))
+    return found
+
+
+WRITERS = [("shared", "a"), ("shared", "b"), ("shared", "c"), ("own", "d")]
+
+
+def test_processes_share_one_index(on_disk, tmp_path):
+    place = ("file", tmp_path / "chats")
+    assert together(write_and_find, [(place, *writer) for writer in WRITERS]) == [15] * 4
+    assert sql(on_disk(), "SELECT key, passages FROM sessions ORDER BY key") == [("own", 15), ("shared", 45)]
+
+
+def test_threads_share_one_index(place, anywhere, caplog):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda writer: write_and_find(place, *writer), WRITERS)) == [15] * 4
+    assert len(anywhere("shared").found("kiln", 99)) == 45
+    assert not caplog.messages
+
+
+def test_a_rebuild_lets_other_sessions_in_between_its_batches(on_disk, small_blocks, monkeypatch):
+    large, small, found = on_disk("large").chatter(), on_disk("small"), []
+    monkeypatch.setattr(
+        index, "report_progress", lambda *_: found.append(len(small.say("kiln").found("kiln")))
+    )
+    assert large.found("soup")
+    assert found == [1, 2, 3, 4, 5]
