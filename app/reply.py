@@ -11,9 +11,9 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from app.models.failures import check_reply, explain
-from app.models.limits import context_window, remember_limit
 from util import flow
 from util.errors import ContextOverflowError, LongtalkError, ModelError
+from util.limits import context_window, remember_limit
 from util.thinking import split_thinking
 
 
@@ -111,6 +111,12 @@ def checked(reply: object) -> AIMessage:
         reply = _summed([reply])
     if not isinstance(reply, AIMessage):
         raise ModelError(f"The model returned a {type(reply).__name__}, not an AIMessage. Use a chat model.")
+    if reply.tool_calls and reply.response_metadata.get("finish_reason") == "length":
+        # Under a streaming callback, `invoke` too completes arguments that were cut off.
+        *whole, last = reply.tool_calls
+        cut = invalid_tool_call(name=last["name"], args=json.dumps(last["args"]), id=last["id"])
+        if not reply.invalid_tool_calls:
+            reply = reply.model_copy(update={"tool_calls": whole, "invalid_tool_calls": [cut]})
     thoughts, answer = split_thinking(reply.text)
     check_reply(reply.model_copy(update={"content": answer}) if thoughts or not answer else reply)
     return reply

@@ -33,7 +33,6 @@ class Chain(Runnable[Question, AIMessage]):
         self._agent = agent
         self._history = history
         self._fixed = None if callable(history) else session_of(history)
-        agent.memory(self._fixed or session_of([]))  # so that a wrong argument fails here, not in a turn
 
     def memory(self, session_id: str | None = None) -> Memory:
         """The memory that a turn in this session uses: for its window, stats, pins and summary."""

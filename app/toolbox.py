@@ -48,7 +48,7 @@ class Toolbox:
             logger.warning("The model's call to %r was not run. %s", call["name"], reason)
             return _failure(call, reason)
         try:
-            result = await flow.invoke(chosen, {**call, "id": call["id"] or "", "type": "tool_call"}, config)
+            result = await _invoke(chosen, {**call, "id": call["id"] or "", "type": "tool_call"}, config)
         except ValidationError as error:
             faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
             return _failure(call, f"Wrong arguments ({faults}). Correct them and call it again.")
@@ -57,6 +57,12 @@ class Toolbox:
         if isinstance(result, ToolMessage):
             return result
         return ToolMessage(str(result), tool_call_id=call["id"] or "", name=chosen.name)
+
+
+async def _invoke(chosen: BaseTool, call: dict[str, Any], config: RunnableConfig) -> Any:
+    if getattr(chosen, "func", True) is None:  # it is only async
+        return await flow.wait_for(chosen.ainvoke(call, config))
+    return await flow.invoke(chosen, call, config)
 
 
 def _as_tool(given: Any) -> BaseTool:

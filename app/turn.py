@@ -8,10 +8,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from app.models import limits
 from app.reply import Explained, ReplyStream, checked
 from app.toolbox import Toolbox
-from util import flow
+from util import flow, limits
 from util.errors import (
     BudgetError,
     ContentRefusedError,
@@ -22,7 +21,7 @@ from util.errors import (
     UsageError,
 )
 from util.history.session import Session
-from util.memory import Memory, Window
+from util.memory import Memory, Window, check_options
 from util.notices import logger
 
 DEFAULT_TOOL_ROUNDS = 32
@@ -47,6 +46,7 @@ class Agent:
     ) -> None:
         if not isinstance(model, Runnable):
             raise UsageError(f"The model is a {type(model).__name__}. Give a LangChain chat model.")
+        check_options(budget=budget, **memory_options)
         self.model = model
         self.toolbox = Toolbox(tools)
         self.max_tool_rounds = max_tool_rounds
@@ -56,9 +56,7 @@ class Agent:
         self.model_with_tools = self._bind_tools()
 
     def memory(self, session: Session, most: int | None = None, **changes: Any) -> Memory:
-        budget = limits.default_budget(self.model) if self._budget is None else self._budget
-        if caps := list(filter(None, (limits.request_limit(self.model), self.ceiling, most))):
-            budget = min(budget, *caps) if isinstance(budget, int) else budget
+        budget = min(filter(None, (limits.budget_for(self.model, self._budget), self.ceiling, most)))
         tools = self.toolbox.schemas if self.model_with_tools else ()
         return Memory(session, tools=tools, budget=budget, **self._memory_options | changes)  # type: ignore[arg-type]
 
@@ -90,6 +88,7 @@ class Turn:
         self._rounds = self._waits = self._shrinks = 0
         self._answer_begun = False
         self._isolated = False
+        self._ceiling: int | None = None
 
     async def ask(self, request: list[BaseMessage]) -> AIMessage:
         """The model's whole, usable reply, or a ModelError."""
@@ -99,6 +98,8 @@ class Turn:
             reply = await self._stream(model, request, self._emit)
         else:
             reply = checked(await flow.invoke(Explained(model, self._agent.model), request, self._config))
+        if self._ceiling:  # only an answer proves that size was the trouble
+            self._agent.ceiling = self._ceiling
         if self._isolated:  # the cause did lie earlier, so later turns must not go back there
             await flow.call(self._agent.memory(self._session).restart_window)
         if out_of_rounds and (reply.tool_calls or reply.invalid_tool_calls):
@@ -166,9 +167,7 @@ class Turn:
             raise error from None
         if self._shrinks > MOST_SHRINKS:
             raise error
-        if not error.limit:
-            self._agent.ceiling = smaller
-        self.memory = memory
+        self.memory, self._ceiling = memory, None if error.limit else smaller
         logger.info("The request was too large; trying again within %d tokens", smaller)
 
     def _after_refusal(self, error: ContentRefusedError) -> None:

@@ -3,7 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.stores"]
+_SETTINGS = ("_API_KEY", "MODEL_NAME", "LM_API_TOKEN")
+
+pytest_plugins = ["tests.support.stores", "tests.support.command"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -15,7 +17,7 @@ settings.load_profile("seeded")
 def home(tmp_path_factory, monkeypatch):
     """Keep every test away from the developer's own settings, keys and sessions."""
     for name in list(os.environ):
-        if name.startswith(("LONGTALK_", "OPENAI_", "LANGSMITH_")) or name.endswith("_API_KEY"):
+        if name.startswith(("LONGTALK_", "OPENAI_", "LANGSMITH_")) or name.endswith(_SETTINGS):
             monkeypatch.delenv(name)
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("LONGTALK_HOME", str(folder))

@@ -96,6 +96,14 @@ async def sleep(seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 
+async def wait_for(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """Await a coroutine that needs a real event loop. This thread may be running one that we block."""
+    if not _blocking():
+        return await coroutine
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(copy_context().run, asyncio.run, coroutine).result()
+
+
 async def invoke(runnable: "Runnable[Any, Result]", value: Any, config: "RunnableConfig") -> Result:
     return runnable.invoke(value, config) if _blocking() else await runnable.ainvoke(value, config)
 

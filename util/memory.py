@@ -18,6 +18,7 @@ from util.history.records import MessageRecord, now, text_of
 from util.history.session import Session
 from util.history.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock
 from util.history.view import advance, message_at
+from util.limits import BUDGET_FOR_UNKNOWN_WINDOW
 from util.notices import logger
 from util.summary import CALLS_PER_TURN, Summariser
 from util.window.clip import DEFAULT_CLIP_CHARS, Clipper
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Memory", "Stats", "Window"]
 
-DEFAULT_BUDGET = 16_000
 PIN_SHARE = 0.25
+_COUNTS = ("budget", "max_messages", "clip_chars")
 _UNSTORED_ID = 2**31 - 1
 
 
@@ -72,7 +73,7 @@ class Memory:
         system: str | None = None,
         tools: Sequence[Any] = (),
         strategy: str = "trim",
-        budget: int = DEFAULT_BUDGET,
+        budget: int = BUDGET_FOR_UNKNOWN_WINDOW,
         max_messages: int | None = None,
         token_counter: TokenCounter | None = None,
         summary_model: "Runnable[Any, Any] | None" = None,
@@ -81,11 +82,7 @@ class Memory:
         clip_chars: int = DEFAULT_CLIP_CHARS,
         lock_timeout: float = DEFAULT_WAIT_SECONDS,
     ) -> None:
-        for name, value in (("budget", budget), ("max_messages", max_messages), ("clip_chars", clip_chars)):
-            if value is not None and (not isinstance(value, int) or value < 1):
-                raise UsageError(f"{name} is {value!r}. Give a whole number, 1 or more.")
-        if not isinstance(system, str | None):
-            raise UsageError(f"system is a {type(system).__name__}. Give the prompt as a string.")
+        check_options(budget=budget, max_messages=max_messages, clip_chars=clip_chars, system=system)
         self._session = history if isinstance(history, Session) else session_of(history)
         self._system = system
         self._strategy = strategy_named(strategy)
@@ -342,6 +339,19 @@ class Memory:
         from util.recall.recall import Recall  # numpy and SQLite load only if recall is used
 
         return Recall(self._session.log, self._embeddings)
+
+
+def check_options(**options: Any) -> None:
+    """Raise for what `Memory` would refuse. Those who build it later call this first."""
+    for name, value in options.items():
+        if name not in (Memory.__init__.__kwdefaults__ or ()):
+            raise UsageError(f"There is no option {name!r}. See help(Memory).")
+        if name == "strategy":
+            strategy_named(value)
+        elif name == "system" and not isinstance(value, str | None):
+            raise UsageError(f"system is a {type(value).__name__}. Give the prompt as a string.")
+        elif name in _COUNTS and value is not None and (not isinstance(value, int) or value < 1):
+            raise UsageError(f"{name} is {value!r}. Give a whole number, 1 or more.")
 
 
 def tool_schemas(tools: Sequence[Any]) -> list[dict[str, Any]]:

@@ -48,8 +48,8 @@ def _check_storage(screen: Screen, settings: Settings) -> str:
 
 def _check_model(screen: Screen, settings: Settings) -> str:
     from app.models.connect import connect
-    from app.models.limits import context_window, default_budget
     from app.reply import Explained, checked
+    from util.limits import context_window, default_budget
 
     endpoint = resolve(settings)
     if endpoint.from_dotenv:

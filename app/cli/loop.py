@@ -1,6 +1,7 @@
 """The chat: read a line, then run it as a slash command or ask it."""
 
 import sys
+from itertools import islice
 
 from app.cli import slash
 from app.cli.attachments import piped_lines
@@ -45,12 +46,10 @@ def _chat_in_terminal(conversation: Conversation) -> int:
     def status() -> str:
         return " · ".join(filter(None, (conversation.models.label, conversation.log.session_id, fullness)))
 
-    keyboard = Keyboard({command.name: command.about for command in slash.COMMANDS}, status)
     # The up arrow reads the sessions themselves, so that deleting one leaves no copy of what was typed.
-    others = [
-        each.id for each in shelf.sessions()[:REMEMBERED_SESSIONS] if each.id != conversation.log.session_id
-    ]
-    keyboard.remember(questions_in([conversation.log, *map(shelf.store.log, others)], REMEMBERED_QUESTIONS))
+    latest = dict.fromkeys([conversation.log.session_id, *(each.id for each in shelf.sessions())])
+    typed = questions_in(map(shelf.store.log, islice(latest, REMEMBERED_SESSIONS)), REMEMBERED_QUESTIONS)
+    keyboard = Keyboard({command.name: command.about for command in slash.COMMANDS}, status, typed)
     conversation.confirm = keyboard.confirm
 
     with keyboard.holding():

@@ -22,6 +22,12 @@ class Longtalk(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, args if ctx.resilient_parsing else self._routed(args))
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would call it a failure
+            return _reader_left()
+
     def _routed(self, args: list[str]) -> list[str]:
         takes_value = {
             name
@@ -79,10 +85,6 @@ def run(args: Sequence[str] | None) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         return _reader_left()
-    except SystemExit as end:
-        if isinstance(end.__context__, BrokenPipeError):  # click's own answer to it is status 1
-            return _reader_left()
-        raise
     except OSError as error:
         return _fail(f"{error}. Check the path, its permissions and the free space.", FAILED)
     return status if isinstance(status, int) else 0

@@ -88,7 +88,7 @@ def show_history(screen: Screen, entries: list[Entry], head: Head, window: Windo
     rows = [
         (
             each.id,
-            local_time(each.record.time),
+            local_time(each.record.time)[5:],
             each.role,
             _kind(each),
             each.chars,
@@ -110,5 +110,5 @@ def _kind(entry: Entry) -> str:
     if getattr(message, "tool_calls", None) or getattr(message, "invalid_tool_calls", None):
         kinds.append("tool call")
     if message.response_metadata.get("finish_reason") == "interrupted":
-        kinds.append("interrupted")
+        return "interrupted"
     return ", ".join(dict.fromkeys(kinds)) or "empty"

@@ -11,11 +11,11 @@ from pydantic import SecretStr
 from app.models.chat import CompatibleChat
 from app.models.clients import make_clients
 from app.models.endpoint import Endpoint, resolve
-from app.models.limits import keep_limit_between_runs
 from app.models.presets import Dialect
 from app.models.probe import Abilities, ask_abilities, only_model
 from app.settings import load_settings
 from util.errors import UsageError
+from util.limits import keep_limit_between_runs
 from util.notices import logger
 
 # The most texts that DashScope, the strictest, embeds in one request.

@@ -20,7 +20,8 @@ _LEGACY_FIELDS = ("function_call", "tool_calls", "name")
 def plain(message: BaseMessage) -> BaseMessage:
     """A human, AI or tool message with string content, where it can be. Mostly `message` itself."""
     if isinstance(message, ToolMessage):
-        return _with(message, content=_text(message.content) or "(no output)")
+        text = _text(message.content)
+        return _with(message, content=text if text.strip() else "(no output)")
     if isinstance(message, AIMessage):
         return _named(_plain_reply(message))
     if isinstance(message, HumanMessage):

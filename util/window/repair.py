@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 from util.window.plain import joined, signed
 
@@ -98,9 +98,9 @@ def _merged(first: BaseMessage, second: BaseMessage) -> BaseMessage:
     if first.name != second.name:
         first, second = signed(first), signed(second)
     extras = first.additional_kwargs | second.additional_kwargs
-    if isinstance(second, AIMessage):
-        thoughts = [message.additional_kwargs.get("reasoning_content") for message in (first, second)]
-        if all(thoughts):
-            extras["reasoning_content"] = "\n\n".join(map(str, thoughts))
+    for name in ("reasoning_content", "reasoning_details"):
+        thoughts = first.additional_kwargs.get(name), second.additional_kwargs.get(name)
+        if isinstance(thoughts[0], str | list) and isinstance(thoughts[1], type(thoughts[0])):
+            extras[name] = joined(thoughts[0], thoughts[1])
     content = joined(first.content, second.content)
     return second.model_copy(update={"content": content, "additional_kwargs": extras})

@@ -2,14 +2,14 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, is_done, is_searching
+from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
@@ -22,21 +22,23 @@ from prompt_toolkit.utils import is_dumb_terminal
 from app.cli.terminal.columns import shorten
 from app.cli.terminal.display import OpenPrompt
 from app.cli.terminal.harmless import one_line
-from app.cli.terminal.input_history import InputHistory
 
 # No finger follows Enter with another key this quickly, so whatever does was pasted.
 _PASTE_GAP_SECONDS = 0.01
 
 
 class Keyboard:
-    """`commands` maps names to descriptions. `status` is called at each redraw, so keep it cheap."""
+    """`commands` maps names to descriptions. `status` is called at each redraw, so keep it cheap.
+
+    `earlier` is what the up arrow reaches at the start, oldest first.
+    """
 
     def __init__(
-        self, commands: Mapping[str, str], status: Callable[[], str], history_file: Path | None = None
+        self, commands: Mapping[str, str], status: Callable[[], str], earlier: Sequence[str] = ()
     ) -> None:
         self._commands = {f"/{name.removeprefix('/')}": about for name, about in commands.items()}
         self._status = status
-        self._history = InputHistory(history_file)
+        self._history = InMemoryHistory(list(dict.fromkeys(reversed(earlier)))[::-1])
         self._input = create_input()
         self._output = _open_output()
         self._holding = False
@@ -60,10 +62,6 @@ class Keyboard:
             finally:
                 store_typeahead(self._input, typed_ahead + get_typeahead(self._input))
         return answer.strip().lower() in {"y", "yes"}
-
-    def remember(self, lines: Iterable[str]) -> None:
-        """Put `lines`, oldest first, within reach of the up arrow. They aren't saved."""
-        self._history.remember(lines)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
@@ -113,7 +111,7 @@ class Keyboard:
             # Bytes that weren't text arrive as lone surrogates, which nothing downstream could encode.
             return session.prompt().encode(errors="replace").decode()
 
-    def _new_session(self, message: str, history: InputHistory | None = None) -> PromptSession[str]:
+    def _new_session(self, message: str, history: InMemoryHistory | None = None) -> PromptSession[str]:
         # prompt_toolkit falls back to its plain prompt only when it picks the output itself.
         output = None if is_dumb_terminal() else self._output
         return PromptSession([("bold", message)], history=history, input=self._input, output=output)

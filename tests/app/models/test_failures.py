@@ -301,6 +301,6 @@ def test_text_or_a_tool_call_is_an_answer(server, model, reply):
 
 
 def test_the_light_modules_import_no_client_library():
-    code = "import sys, app.models.failures, app.models.limits, app.models.endpoint; print(*sys.modules)"
+    code = "import sys, app.models.failures, util.limits, app.models.endpoint; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"openai", "langchain_core", "pydantic", "dotenv"} & set(loaded.split())

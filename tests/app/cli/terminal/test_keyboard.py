@@ -1,4 +1,3 @@
-import stat
 import sys
 from pathlib import Path
 
@@ -17,8 +16,7 @@ def wait_for_go():
         time.sleep(0.01)
 
 screen = Screen()
-keyboard = Keyboard({"/undo": "Take back a turn", "/exit": "Leave"}, lambda: "model · 12%", Path("typed"))
-keyboard.remember(["from before"])
+keyboard = Keyboard({"/undo": "Take back a turn", "/exit": "Leave"}, lambda: "model · 12%", ["from before"])
 with keyboard.holding():
     while True:
         try:
@@ -104,22 +102,12 @@ def test_the_editor_hands_its_text_back_to_the_prompt():
         chat.wait_for("got 'draft edited!'")
 
 
-def test_history_outlives_the_chat_in_a_private_file(chat):
-    chat.send("secret")
-    chat.wait_for("got 'secret'")
-    assert stat.S_IMODE(Path("typed").stat().st_mode) == 0o600
-    with start() as again:
-        again.wait_for_prompt()
-        for expected in ["> from before", "> secret"]:
-            again.press("up")
-            again.wait_for(expected)
-
-
-def test_a_history_file_that_cannot_be_written_does_not_stop_the_chat():
-    Path("typed").mkdir()
-    with start() as chat:
-        chat.send("hello")
-        chat.wait_for("got 'hello'")
+def test_the_up_arrow_reaches_this_chat_and_then_what_was_typed_before(chat):
+    chat.send("one")
+    chat.wait_for("got 'one'")
+    chat.wait_for_prompt()
+    chat.press("up", "up")
+    chat.wait_for("> from before")
 
 
 def test_typing_during_a_reply_is_unseen_and_survives_ctrl_c(chat):

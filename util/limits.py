@@ -45,6 +45,13 @@ def default_budget(model: "BaseChatModel") -> int:
     return BUDGET_FOR_UNKNOWN_WINDOW if limit is None else min(limit, LARGEST_DEFAULT_BUDGET)
 
 
+def budget_for(model: "BaseChatModel", asked: int | None) -> int:
+    """The budget that was asked for, as far as the model takes it."""
+    if asked is None:
+        return default_budget(model)
+    return min(asked, request_limit(model) or asked)
+
+
 def remember_limit(model: "BaseChatModel", tokens: int) -> None:
     """Note that the window of this model, at this endpoint, holds `tokens`."""
     identity = _identity(model)

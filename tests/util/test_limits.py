@@ -5,7 +5,7 @@ from langchain_core.language_models import FakeListChatModel
 
 from app.models.connect import connect
 from app.models.endpoint import Endpoint
-from app.models.limits import context_window, default_budget, remember_limit, request_limit
+from util.limits import context_window, default_budget, remember_limit, request_limit
 
 
 def fake(window=None):

@@ -1,0 +1,77 @@
+"""The chat, through a real pseudo-terminal."""
+
+from pathlib import Path
+
+from tests.support.command import COMMAND, sent
+from tests.support.messages import texts
+from tests.support.server import MockServer, Reply
+from tests.support.terminal import Terminal
+from util.history import create_history, open_history
+
+
+def test_a_chat_with_a_paste_chinese_ctrl_c_undo_and_a_resume(endpoint):
+    endpoint.script("**Three** lines.", "小火慢炖。\x1b]0;owned\x07", Reply("slow words " * 200, delay=0.05))
+    with Terminal([*COMMAND, "--session", "s"]) as chat:
+        chat.wait_for_prompt()
+        chat.paste("one\ntwo\nthree")
+        chat.wait_for("three")
+        chat.press("enter")
+        chat.wait_for("Three lines.")
+        chat.send("红烧肉怎么做")
+        chat.wait_for("小火慢炖。")
+        chat.wait_for("mock · s · ")
+        chat.send("go on")
+        chat.wait_for("slow words")
+        chat.type("/hist")
+        chat.press("ctrl-c")
+        chat.wait_for("> /hist")
+        chat.type("ory\r")
+        chat.wait_for("interrupted")
+        chat.wait_for_prompt()
+        chat.press("ctrl-d")
+        assert chat.wait_for_exit() == 0
+        assert "\x1b]0;owned" not in chat.raw
+
+    stored = texts(open_history("file", "s").messages)
+    assert stored[::2] == ["one\ntwo\nthree", "红烧肉怎么做", "go on"]
+    assert 0 < len(stored[-1]) < len("slow words " * 200)
+
+    with Terminal([*COMMAND, "-c"], columns=40, env={"NO_COLOR": "1"}) as chat:
+        chat.wait_for("> 红烧肉怎么做")
+        chat.wait_for("(interrupted)")
+        chat.send("/undo")
+        chat.wait_for("Took back: go on")
+        chat.send("/context")
+        chat.wait_for("4 in the")
+        chat.wait_for_prompt()
+        chat.press("up", "up", "up", "up")
+        chat.wait_for("> 红烧肉怎么做", times=2)
+        chat.press("ctrl-c")
+        chat.send("/exit")
+        assert chat.wait_for_exit() == 0
+        assert "38;" not in chat.raw
+    assert len(open_history("file", "s").messages) == 4
+
+
+def test_ctrl_c_in_one_question_keeps_the_partial_answer_and_ends_with_130(endpoint):
+    endpoint.script(Reply("slow words " * 200, delay=0.05))
+    with Terminal([*COMMAND, "--session", "s", "Hi"]) as terminal:
+        terminal.wait_for("slow words")
+        terminal.press("ctrl-c")
+        assert terminal.wait_for_exit() == 130
+        assert "Traceback" not in terminal.text()
+    assert open_history("file", "s").messages[1].response_metadata["finish_reason"] == "interrupted"
+
+
+def test_one_confirmation_lets_a_dotenv_endpoint_have_sessions_begun_elsewhere(longtalk):
+    create_history([("human", "private"), ("ai", "OK")], "file", "mine")
+    with MockServer(default="Got it.") as server:
+        Path(".env").write_text(f"OPENAI_BASE_URL={server.url}\n")
+        with Terminal([*COMMAND, "-c"], columns=200) as chat:
+            chat.send("Hi")
+            chat.wait_for("[y/N]")
+            assert server.requests == []
+            chat.type("y\r")
+            chat.wait_for("Got it.")
+        assert longtalk("-c", "Again").status == 0
+        assert "private" in sent(server)

@@ -1,0 +1,134 @@
+"""The chat's commands, driven from a pipe."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from app.cli.slash import COMMANDS
+from tests.support.command import sent
+from tests.support.messages import small_talk, texts
+from tests.support.server import Failure, Reply
+from util.history import create_history, open_history
+
+
+@pytest.fixture
+def chat(longtalk, endpoint):
+    return lambda *lines, flags=(): longtalk("chat", "--session", "s", *flags, stdin="\n".join(lines))
+
+
+def stored(session_id="s"):
+    return texts(open_history("file", session_id).messages)
+
+
+def test_each_line_is_a_turn_until_quit(chat):
+    assert chat("one", "", "/etc/hosts is what?", "/quit", "never").out == "OK.\nOK.\n"
+    assert stored() == ["one", "OK.", "/etc/hosts is what?", "OK."]
+
+
+def test_a_failed_turn_does_not_end_the_chat_but_shows_in_the_status(chat, endpoint):
+    endpoint.script(Failure(401))
+    assert chat("one", "two")[:2] == (1, "OK.\n")
+
+
+def test_help_lists_every_command(chat):
+    out = chat("/help").out
+    assert all(f"/{command.name}" in out for command in COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [("/hlep", "/help?"), ("/zzz now", "/help lists"), ("/rename", "TITLE"), ("/undo 3", "/undo")],
+)
+def test_a_mistyped_command_gets_a_hint_and_is_never_sent(chat, endpoint, line, hint):
+    assert hint in chat(line).err
+    assert endpoint.requests == []
+
+
+def test_stats_and_history_account_for_the_session(chat, endpoint):
+    endpoint.script(
+        Reply("Hello", usage={"prompt_tokens": 700, "prompt_tokens_details": {"cached_tokens": 64}})
+    )
+    create_history(small_talk(20), "file", "s")
+    out = chat("Hi", "/stats", "/history", flags=["--strategy=trim", "--budget=700", "--no-tools"]).out
+    assert "42 (21 human, 21 ai)" in out
+    assert "700 input, 1 output, 64 cached" in out
+    rows = [line.split("\t") for line in out.splitlines() if "\t" in line]
+    assert (len(rows), rows[0][5]) == (42, "left out")
+    assert rows[-1][2:] == ["ai", "text", "5", "in window", "Hello"]
+
+
+def test_clear_holds_after_a_restart_in_every_part_of_the_prompt_and_undo_reverses_it(chat, endpoint):
+    create_history([("human", "locker 417"), *small_talk(30)], "file", "s")
+    endpoint.default = "The locker is 417."
+    flags = ["--budget=1000", "--no-tools"]
+    assert "/undo" in chat("locker?", "/remember I cook", "/clear", flags=flags).err
+    endpoint.default = "OK."
+    assert "417" not in chat("locker?", "/search locker", "/summary", flags=flags).out
+    assert "417" not in sent(endpoint)
+    assert "I cook" in sent(endpoint)
+    chat("/undo", "/undo")
+    assert len(stored()) == 63
+
+
+def test_retry_replaces_the_last_answer(chat, endpoint):
+    endpoint.script("first try", "second try")
+    chat("Hi", "/retry")
+    assert stored() == ["Hi", "second try"]
+    assert "first try" not in sent(endpoint)
+
+
+def test_fork_rename_sessions_and_resume(chat):
+    out = chat("one", "/fork copy", "/rename 晚饭", "two", "/resume", "three", "/sessions").out
+    assert stored("copy")[::2] == ["one", "two"]
+    assert stored()[::2] == ["one", "three"]
+    assert "copy\t晚饭" in out
+
+
+def test_the_model_and_the_system_prompt_can_change(chat, endpoint):
+    out = chat("/model other", "/system Be terse.", "Hi", "/system default", "/system").out
+    assert endpoint.requests[0]["model"] == "other"
+    assert sent(endpoint).startswith("Be terse.")
+    assert "helpful assistant" in out
+
+
+def test_a_system_prompt_that_cannot_fit_is_refused_and_the_chat_goes_on(chat):
+    status, out, err = chat("/system " + "word " * 900, "Hi", flags=["--budget=500"])
+    assert (status, out) == (1, "OK.\n")
+    assert "system prompt" in err
+
+
+def test_an_attachment_goes_with_the_next_message_only(chat):
+    Path("my notes.txt").write_text("salt")
+    chat("/attach 'my notes.txt'", "one", "two")
+    assert ["salt" in text for text in stored()[::2]] == [True, False]
+
+
+def test_export_goes_by_the_name_and_never_overwrites(chat):
+    err = chat("Hi", "/export", "/export s.json", "/export s.json").err
+    assert "Hi" in Path("s.md").read_text()
+    assert len(json.loads(Path("s.json").read_text())) == 2
+    assert "exists already" in err
+
+
+def test_pins_hold_in_their_session_and_always_pins_in_all(chat, longtalk, endpoint):
+    out = chat("/remember no nuts", "/remember --always I am Wen", "/memories", "Hi").out
+    assert "1. no nuts\n2. I am Wen (always)" in out
+    assert "no nuts" in sent(endpoint)
+    longtalk("Hi")
+    assert "I am Wen" in sent(endpoint)
+    assert "no nuts" not in sent(endpoint)
+    assert "no pin 9" in chat("/forget 2", "/forget 9", "/forget 1", "Hi").err
+    assert "pinned" not in sent(endpoint)
+
+
+def test_compact_summary_and_context(chat, endpoint):
+    create_history(small_talk(5), "file", "s")
+    endpoint.script("It was about weather.")
+    _, out, err = chat("/compact weather", "/summary", "/summary It was about rain.", "/context full")
+    assert "Summarised 8 messages" in err
+    assert out.index("It was about weather.") < out.index("<summary>\nIt was about rain.")
+    assert "2 in the window, 8 summarised, 0 left out" in out
+    assert all(
+        f" {part} " in out for part in ("system", "pins", "summary", "recalled", "recent", "tools", "free")
+    )

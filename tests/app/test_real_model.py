@@ -1,0 +1,61 @@
+"""The product on a real model."""
+
+import subprocess
+import sys
+
+import pytest
+
+from app.chain import create_chain
+from app.models.connect import connect
+from app.models.endpoint import Endpoint
+from tests.support.command import COMMAND
+from tests.support.messages import small_talk
+from util.history import create_history
+from util.limits import context_window
+
+pytestmark = pytest.mark.real_model
+
+SMALL, SMALLEST = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "135M"))
+
+
+def test_a_name_is_recalled_in_the_next_process_only_from_a_file_and_not_after_clear(longtalk):
+    flags = ["-m", f"local:{SMALL}", "--session", "s"]
+    told = subprocess.run([*COMMAND, *flags, "My name is Marigold. Say hi."], input=b"", capture_output=True)
+    assert told.returncode == 0, told.stderr
+    question = "What is my name? Answer in one short sentence."
+    assert "Marigold" in longtalk(*flags, question).out
+    for forgetful in (
+        longtalk(*flags, "--storage", "memory", question),
+        longtalk("chat", *flags, stdin=f"/clear\n{question}"),
+    ):
+        assert forgetful.out.strip()
+        assert "Marigold" not in forgetful.out
+
+
+@pytest.mark.parametrize(("strategy", "knows"), [("auto", True), ("trim", False)])
+def test_a_fact_far_outside_the_window_is_answered_only_with_recall(strategy, knows):
+    history = create_history([("human", "My locker number is 417."), ("ai", "Noted."), *small_talk(300, 8)])
+    chain = create_chain(connect(Endpoint("local", SMALL)), history, strategy=strategy, budget=400)
+    assert ("417" in chain.invoke("What is my locker number?").text) == knows
+
+
+def test_an_overflow_of_the_real_server_is_cured_within_the_turn():
+    model = connect(Endpoint("local", SMALLEST), 256)
+    model.profile, model.max_tokens = None, 16
+    assert create_chain(model, create_history(small_talk(20))).invoke("Say hi.").text
+    assert context_window(model) == 256
+
+
+def test_the_demo_runs_as_a_module():
+    demo = [
+        sys.executable,
+        "-W",
+        "error",
+        "-m",
+        "app.cooking",
+        "-m",
+        f"local:{SMALLEST}",
+        "--context-window=512",
+    ]
+    done = subprocess.run(demo, capture_output=True, text=True)
+    assert "2 human, 2 ai" in done.stdout, done.stderr

@@ -1,0 +1,168 @@
+"""The chain against a strict server that fails in the ways that providers do."""
+
+import pytest
+from langchain_core.messages import HumanMessage
+
+from app.chain import create_chain
+from tests.support.messages import small_talk, texts
+from tests.support.models import ScriptedModel
+from tests.support.server import Failure, MockServer, Reply, count_tokens, request_tokens
+from tests.support.wire import model_at, reused_share
+from util.errors import ContentRefusedError, ContextOverflowError, ModelError, TransientModelError
+from util.history import create_history
+
+FILTERED = Failure(400, {"error": {"message": "Inappropriate content", "code": "data_inspection_failed"}})
+
+
+@pytest.fixture
+def server():
+    with MockServer() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    waited = []
+
+    async def sleep(seconds):
+        waited.append(seconds)
+
+    monkeypatch.setattr("util.flow.sleep", sleep)
+    return waited
+
+
+def sent(request):
+    return "\n".join(f"{each['role']}: {each['content']}" for each in request["messages"])
+
+
+@pytest.mark.parametrize("unit", ["the soup needs salt, ", "汤里要放盐，"], ids=["english", "chinese"])
+def test_two_hundred_turns_are_never_rejected_and_mostly_repeat_the_last_prompt(server, unit):
+    text = unit * (50 // count_tokens(unit))
+    server.window, server.default = 4000, text
+    chain = create_chain(model_at(server), create_history(storage="file"), budget=4000)
+    for number in range(200):
+        chain.invoke(f"{number} {text}")
+    assert server.rejections == []
+    assert reused_share(list(map(sent, server.requests)), count_tokens) >= 0.8
+
+
+def test_long_chinese_turns_fit_and_the_meter_is_near_the_servers_count(server):
+    server.window = 4000
+    chain = create_chain(model_at(server, 4000), create_history())
+    for number in range(10):
+        question = f"{number}" + "红烧肉要小火慢炖呀。" * 100
+        meter = chain.memory().preview(question).tokens
+        chain.invoke(question)
+        assert meter == pytest.approx(request_tokens(server.requests[-1]), rel=0.05)
+    assert server.rejections == []
+
+
+def test_an_overflow_is_cured_within_the_turn_and_its_limit_is_remembered(server):
+    server.window = 1000
+    history = create_history(small_talk(60))
+    assert create_chain(model_at(server), history).invoke("one").text == "OK."
+    history.add_messages(small_talk(60))
+    assert create_chain(model_at(server), history).invoke("two").text == "OK."
+    assert len(server.rejections) == 1
+
+
+def test_an_overflow_that_names_no_limit_shrinks_until_it_fits(server):
+    refusal = Failure(400, {"error": {"code": "1261", "message": "Prompt too long"}})
+    server.default = lambda request: refusal if request_tokens(request) > 1000 else "OK."
+    chain = create_chain(model_at(server), create_history(small_talk(60)))
+    assert chain.invoke("one").text == "OK."
+    tries = len(server.requests)
+    chain.invoke("two")
+    assert len(server.requests) == tries + 1
+
+
+def test_an_overflow_that_nothing_cures_ends_and_does_not_starve_later_turns(server):
+    server.default = Failure(413, "request_too_large")
+    chain = create_chain(model_at(server), create_history(small_talk(60)))
+    with pytest.raises(ContextOverflowError):
+        chain.invoke("one")
+    assert len(server.requests) <= 8
+    server.default = "OK."
+    chain.invoke("two")
+    assert len(server.requests[-1]["messages"]) > 100
+
+
+def test_rate_limits_and_faults_are_waited_out_in_sight(server, waits, caplog):
+    server.script(Failure(429, "Slow down", {"Retry-After": "7"}), Failure(503), "")
+    history = create_history()
+    create_chain(model_at(server), history).invoke("Hi")
+    assert waits[0] == 7
+    assert "Waiting 7 s" in caplog.text
+    assert texts(history.messages) == ["Hi", "OK."]
+
+
+@pytest.mark.parametrize(
+    ("failure", "tries"),
+    [
+        (Failure(500), 4),
+        ("", 4),
+        ("<think>only thoughts</think>", 4),
+        (Failure(429, "Slow down", {"Retry-After": "3600"}), 1),
+        (Failure(401, "Incorrect API key"), 1),
+        (Failure(402, "Insufficient Balance"), 1),
+    ],
+)
+def test_a_failed_turn_keeps_its_question_and_stores_no_answer(server, failure, tries):
+    server.default = failure
+    history = create_history()
+    chain = create_chain(model_at(server), history)
+    with pytest.raises(ModelError):
+        chain.invoke("one")
+    assert (len(server.requests), texts(history.messages)) == (tries, ["one"])
+    server.default = "OK."
+    chain.invoke("two")
+    assert server.requests[-1]["messages"][-1]["content"] == "one\n\ntwo"
+
+
+def test_a_stream_that_breaks_after_text_was_shown_is_not_begun_again(server):
+    server.script(Reply("half of an answer", cut_after=1))
+    history = create_history()
+    with pytest.raises(TransientModelError):
+        list(create_chain(model_at(server), history).stream("Hi"))
+    assert (len(server.requests), texts(history.messages)) == (1, ["Hi"])
+
+
+def test_a_refused_question_is_kept_but_stays_out_of_windows_summaries_and_recall(server):
+    server.script(FILTERED)
+    history = create_history()
+    chain = create_chain(model_at(server), history, strategy="auto", budget=800)
+    with pytest.raises(ContentRefusedError):
+        chain.invoke("forbidden locker talk")
+    for number in range(15):
+        chain.invoke(f"locker {number} " + "mild " * 60)
+    assert history.messages[0].text == "forbidden locker talk"
+    assert not any("forbidden" in sent(request) for request in server.requests[1:])
+
+
+def test_an_earlier_message_that_is_refused_cannot_wedge_the_session(server):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    refusal = Failure(400, "This model does not support image input")
+    server.default = lambda request: refusal if "image_url" in sent(request) else "OK."
+    chain = create_chain(model_at(server), create_history([HumanMessage([image]), ("ai", "A cat.")]))
+    with pytest.raises(ContentRefusedError):
+        chain.invoke("one")
+    assert texts(chain.batch(["two", "three"])) == ["OK.", "OK."]
+    assert "two" in sent(server.requests[-1])
+
+
+def test_a_server_that_refuses_tools_is_asked_again_without_them(server, caplog):
+    def now() -> str:
+        """The time."""
+        return "noon"
+
+    server.default = lambda request: (
+        Failure(400, "gemma does not support tools") if "tools" in request else "OK."
+    )
+    create_chain(model_at(server), [], tools=[now]).batch(["one", "two"])
+    assert ["tools" in request for request in server.requests] == [True, False, False]
+    assert caplog.text.count("can't use tools") == 1
+
+
+def test_any_models_failure_becomes_a_model_error():
+    with pytest.raises(ModelError, match="boom"):
+        create_chain(ScriptedModel(RuntimeError("boom")), []).invoke("Hi")

@@ -1,0 +1,113 @@
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tests.support.messages import call, small_talk, texts
+from tests.support.models import ScriptedModel, prompt_text
+from util.errors import UsageError
+from util.history import create_history
+from util.middleware import MemoryMiddleware
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+@tool
+def lookup() -> str:
+    """Look it up."""
+    return "found"
+
+
+@tool(return_direct=True)
+def finish() -> str:
+    """End the run."""
+    return "the end"
+
+
+def asking(question):
+    return {"messages": [{"role": "user", "content": question}]}
+
+
+async def drain(events):
+    return [event async for event in events]
+
+
+WAYS = {
+    "invoke": lambda agent, state: agent.invoke(state, THREAD),
+    "ainvoke": lambda agent, state: asyncio.run(agent.ainvoke(state, THREAD)),
+    "stream": lambda agent, state: list(agent.stream(state, THREAD, stream_mode="messages")),
+    "astream": lambda agent, state: asyncio.run(drain(agent.astream(state, THREAD, stream_mode="messages"))),
+}
+
+
+@pytest.mark.parametrize("checkpointer", [None, InMemorySaver])
+@pytest.mark.parametrize("way", WAYS)
+def test_every_message_is_stored_once_and_the_model_remembers(opener, way, checkpointer):
+    model = ScriptedModel(call(), "OK.", "OK.", call("finish", "d"))
+    agent = create_agent(
+        model,
+        [lookup, finish],
+        system_prompt="Be brief.",
+        middleware=[MemoryMiddleware(opener)],
+        checkpointer=checkpointer and checkpointer(),
+    )
+    for question in ("same", "same", "bye"):
+        WAYS[way](agent, asking(question))
+    said = ["same", "", "found", "OK.", "same", "OK.", "bye", "", "the end"]
+    assert texts(opener("t").messages) == said
+    assert texts(model.requests[-1]) == ["Be brief.", *said[:-2]]
+
+
+def test_a_caller_that_sends_the_whole_transcript_each_time_stores_nothing_twice():
+    history, transcript = create_history(), []
+    agent = create_agent(ScriptedModel(), middleware=[MemoryMiddleware(history)])
+    for question in ("one", "two", "three"):
+        transcript.append(("user", question))
+        transcript.append(("assistant", agent.invoke({"messages": transcript})["messages"][-1].text))
+    assert texts(history.messages) == [text for _, text in transcript]
+
+
+def test_a_failed_run_keeps_its_question_once_and_an_undo_holds_against_the_checkpointer():
+    history, model = create_history(), ScriptedModel(RuntimeError("down"))
+    agent = create_agent(model, middleware=[MemoryMiddleware(history)], checkpointer=InMemorySaver())
+    with pytest.raises(RuntimeError):
+        agent.invoke(asking("one"), THREAD)
+    agent.invoke(None, THREAD)
+    agent.invoke(asking("regret"), THREAD)
+    history.undo()
+    agent.invoke(asking("two"), THREAD)
+    assert texts(history.messages) == ["one", "OK.", "two", "OK."]
+    assert "regret" not in prompt_text(model.requests[-1])
+
+
+@pytest.mark.parametrize("way", ["stream", "astream"])
+def test_budget_summary_and_recall_apply_and_the_summary_is_not_streamed(way):
+    history = create_history([("human", "My locker is 417"), ("ai", "Noted."), *small_talk(15)])
+    model, summariser = ScriptedModel(), ScriptedModel(default="They spoke of weather.")
+    middleware = MemoryMiddleware(history, budget=1000, strategy="auto", summary_model=summariser)
+    events = WAYS[way](create_agent(model, middleware=[middleware]), asking("Which locker?"))
+    request = model.requests[0]
+    assert len(request) < 16
+    assert "They spoke of weather." in request[0].text
+    assert "417" in request[-1].text
+    assert "".join(chunk.text for chunk, _ in events) == "OK."
+
+
+def test_the_history_tools_read_only_their_own_thread(opener):
+    opener("t").add_messages([("human", "my locker is 417"), ("ai", "Noted.")])
+    opener("other").add_user_message("my locker is 999")
+    model = ScriptedModel(call("search_history", query="locker"))
+    create_agent(model, middleware=[MemoryMiddleware(opener, history_tools=True)]).invoke(
+        asking("Hi"), THREAD
+    )
+    assert "417" in model.requests[1][-1].text
+    assert "999" not in prompt_text(model.requests[1])
+
+
+def test_a_missing_thread_id_and_a_wrong_option_are_named():
+    with pytest.raises(UsageError, match="thread_id"):
+        create_agent(ScriptedModel(), middleware=[MemoryMiddleware(lambda _: [])]).invoke(asking("Hi"))
+    with pytest.raises(UsageError, match="stratgy"):
+        MemoryMiddleware([], stratgy="auto")
