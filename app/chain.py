@@ -7,6 +7,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 
+from app.models import configured_model
 from app.runnable import Chain
 from app.turn import DEFAULT_TOOL_ROUNDS, Agent, Turn
 from util.errors import ModelError
@@ -87,11 +88,7 @@ def run_agent(
 
     `options` are those of `create_chain`. A plain list is appended to, and trimmed to `max_messages`.
     """
-    if model is None:
-        from app.models.connect import configured_model
-
-        model = configured_model()
-    reply = create_chain(model, history, **options).invoke(task)
+    reply = create_chain(model or configured_model(), history, **options).invoke(task)
     if isinstance(history, list) and options.get("max_messages"):
         trim_history(history, options["max_messages"])
     return reply

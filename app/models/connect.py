@@ -36,8 +36,7 @@ def connect(endpoint: Endpoint, context_window: int | None = None) -> BaseChatMo
     return model
 
 
-def configured_model() -> BaseChatModel:
-    """The model that the environment, `.env` and `config.toml` choose."""
+def connect_as_configured() -> BaseChatModel:
     settings = load_settings({})
     endpoint = resolve(settings)
     if endpoint.from_dotenv:

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.models.connect import configured_model, connect, connect_embeddings
+from app.models import configured_model
+from app.models.connect import connect, connect_embeddings
 from app.models.endpoint import Endpoint, resolve
 from app.settings import load_settings
 from tests.support.server import Failure, MockServer, embed
