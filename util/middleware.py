@@ -26,8 +26,8 @@ except ImportError as error:
 
 __all__ = ["MemoryMiddleware"]
 
-# How far back to look for the agent's messages. A state that holds a reply has been here before.
-_NEAR, _FAR = 32, 10_000
+# How many records back to look for the messages of a state that has been here before.
+_FARTHEST = 10_000
 
 
 class MemoryMiddleware(AgentMiddleware):
@@ -98,7 +98,8 @@ def _unrecorded(session: Session, messages: Sequence[BaseMessage]) -> Sequence[B
     reply = max((index for index, each in enumerate(messages) if isinstance(each, AIMessage)), default=None)
     records = (record for record in session.log.backwards() if isinstance(record, MessageRecord))
     awaits_reply = reply is not None
-    for record in islice(records, _NEAR if reply is None else _FAR):
+    # A state without a reply is a new run, or one that failed just now.
+    for record in islice(records, 1 if reply is None else _FARTHEST):
         if (index := places.get(record.message["data"].get("id"))) is not None:
             return messages[index + 1 :]
         # A caller that sends the whole transcript each time gives its messages new ids.

@@ -87,7 +87,7 @@ def two_synced_appends(file):
     def turn():
         for _ in range(2):
             file.write(text().encode() + b"\n")
-            os.fsync(file.fileno())
+            getattr(os, "fdatasync", os.fsync)(file.fileno())
 
     return turn
 

@@ -19,6 +19,8 @@ class Entry:
         self.record = record
         self.id = record.id
         self.role = record.role
+        # Left to the window, for what it derives from the entry: that then lives as long as a cached tail.
+        self.derived: Any = None
 
     @property
     def chars(self) -> int:

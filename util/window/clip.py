@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage, BaseMessage
 
@@ -19,9 +18,6 @@ REFERENCE_CHARS = 320
 SHARES = 3
 # Stored text longer than this for each token of the budget can't fit, so its middle is never read.
 CHARS_PER_TOKEN = 8
-
-# Entries live as long as a session caches its tail, and their forms with them.
-_forms: WeakKeyDictionary[Entry, tuple[object, dict[bool, BaseMessage]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -70,9 +66,9 @@ class Clipper:
         self._settings = (meter.counter, budget, clip_chars, readable)
 
     def form(self, entry: Entry, shrunk: bool = False) -> BaseMessage:
-        settings, forms = _forms.get(entry) or (None, {})
-        if settings != self._settings:
-            _, forms = _forms[entry] = (self._settings, {})
+        if entry.derived is None or entry.derived[0] != self._settings:
+            entry.derived = (self._settings, {})
+        forms: dict[bool, BaseMessage] = entry.derived[1]
         if shrunk not in forms:
             forms[shrunk] = self._shrunk(entry) if shrunk else self._full(entry)
         return forms[shrunk]

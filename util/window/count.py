@@ -2,26 +2,43 @@
 
 import json
 import math
-import re
+import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
 TokenCounter = Callable[[list[BaseMessage]], int]
 
 MESSAGE_TOKENS = 4
+CALL_TOKENS = 12
 MEDIA_TOKENS = 800
 MEDIA_BLOCKS = frozenset({"image", "image_url", "audio", "input_audio", "video", "file"})
 # The share of the budget that an estimate may fill; the rest is for its error.
 TRUSTED_SHARE = 0.96
 
-# Roughly the pieces that byte-pair tokenizers cut. CJK and all else fall to the last choice: one each.
-_PIECE = re.compile(
-    r"[A-Z]?[a-z]{1,8}|[A-Z]{1,2}|[0-9]{1,2}|[!-/:-@\[-`{-~]{1,2}|\s{2,12}|[\u0400-\u04ff]{1,2}|[^ ]"
+
+def _translation(kinds: dict[bytes, bytes], other: bytes) -> bytes:
+    return b"".join(next((kinds[group] for group in kinds if byte in group), other) for byte in range(256))
+
+
+# UTF-8 bytes by kind: small and capital letters, digits, spaces, the first byte of a character of
+# two, three or four bytes (Cyrillic; CJK; emoji), the bytes that follow it, and the rest.
+_KINDS = _translation(
+    {
+        string.ascii_lowercase.encode(): b"a",
+        string.ascii_uppercase.encode(): b"A",
+        string.digits.encode(): b"0",
+        b" \t": b" ",
+        bytes(range(0xC0, 0xE0)): b"2",
+        bytes(range(0xE0, 0xF0)): b"3",
+        bytes(range(0xF0, 0x100)): b"4",
+        bytes(range(0x80, 0xC0)): b"+",
+    },
+    other=b".",
 )
-_ASTRAL = re.compile("[\U00010000-\U0010ffff]")
-_GIBBERISH = re.compile(r"[A-Za-z0-9+/]{32,}")
+_SMALL_LETTERS = _translation({b"a": b"a"}, other=b" ")
 
 # Keyed by hash, so that it keeps no text alive. A window is counted again on every turn.
 _estimates: dict[int, int] = {}
@@ -54,17 +71,11 @@ class Meter:
 
 def estimate_tokens(messages: Sequence[BaseMessage]) -> int:
     total = MESSAGE_TOKENS * len(messages)
-    for message in messages:
-        content = message.content
+    for fields in map(vars, messages):  # twice as fast as pydantic's attributes
+        content = fields["content"]
         total += estimate_text(content) if isinstance(content, str) else sum(map(_estimate_block, content))
-        if message.name:
-            total += estimate_text(message.name)
-        if reasoning := message.additional_kwargs.get("reasoning_content"):
-            total += estimate_text(str(reasoning))
-        if message.type == "ai" and isinstance(message, AIMessage):
-            for call in message.tool_calls:
-                arguments = json.dumps(call["args"], ensure_ascii=False, default=str)
-                total += 3 * MESSAGE_TOKENS + estimate_text(call["name"]) + estimate_text(arguments)
+        if fields["name"] or fields["additional_kwargs"] or fields.get("tool_calls"):
+            total += _estimate_extras(fields)
     return total
 
 
@@ -72,13 +83,33 @@ def estimate_text(text: str) -> int:
     key = hash(text)
     tokens = _estimates.get(key)
     if tokens is None:
-        tokens = len(_PIECE.findall(text)) + sum(len(run) // 8 for run in _GIBBERISH.findall(text))
-        if not text.isascii():
-            tokens += len(_ASTRAL.findall(text)) * 3 // 2
+        tokens = _count_pieces(text)
         if len(_estimates) >= _MOST_ESTIMATES:
             _estimates.clear()
         _estimates[key] = tokens
     return tokens
+
+
+def _count_pieces(text: str) -> int:
+    """Roughly the pieces that a byte-pair tokenizer cuts. Counting bytes is ten times as fast as a regex."""
+    kinds = text.encode(errors="replace").translate(_KINDS)
+    count = kinds.count
+    words = (b" " + kinds.translate(_SMALL_LETTERS)).count(b" a") - count(b"Aa") + count(b"a" * 9)
+    # Capitals, digits and punctuation go two to a token.
+    pairs = sum(count(kind) - count(kind * 2) for kind in (b"A", b"0", b"."))
+    # A change of kind inside a word marks hashes and base64, which have no common pieces.
+    gibberish = (count(b"aA") + count(b"a0") + count(b"0a")) * 0.6
+    wide = count(b"2") * 0.6 + count(b"3") + count(b"4") * 2.5
+    indents = count(b"a  ") + count(b".  ") + count(b" " * 8)
+    return math.ceil(words + pairs + gibberish + wide + indents)
+
+
+def _estimate_extras(fields: dict[str, Any]) -> int:
+    texts = [fields["name"] or "", str(fields["additional_kwargs"].get("reasoning_content") or "")]
+    calls = fields.get("tool_calls", ())
+    for call in calls:
+        texts += [call["name"], json.dumps(call["args"], ensure_ascii=False, default=str)]
+    return sum(map(estimate_text, texts)) + CALL_TOKENS * len(calls)
 
 
 def _estimate_block(block: str | dict[str, object]) -> int:

@@ -22,11 +22,8 @@ FILL_AFTER_JUMP = 0.6
 FEWEST_AFTER_JUMP = 6
 
 
-class Shown(NamedTuple):
-    """A stored message, and the form in which it is sent."""
-
-    entry: Entry
-    message: BaseMessage
+# A stored message, and the form in which it is sent.
+Shown = tuple[Entry, BaseMessage]
 
 
 class Fit(NamedTuple):
@@ -34,6 +31,10 @@ class Fit(NamedTuple):
     history: list[BaseMessage]  # `shown`, repaired
     raw_tokens: int  # of the whole request
     shrunk: int
+
+    @property
+    def start(self) -> int:
+        return self.shown[0][0].id if self.shown else 0
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ class Cutter:
 
         The current turn may go past that, up to the limit; with `keep_previous` so may the turn before it.
         """
-        fit, question = self._shrink(entries, shrunk), question_index(entries)
+        fit = self._shrink(entries, shrunk)
+        question = question_index(fit.shown)
         earlier, turn = fit.shown[:question], self._fit_turn(fit.shown[question:])
         spare = self._after_jump(allowance) - self.size(self.measure(turn))
         kept = _newest(earlier, spare, self.meter.count, "human")
@@ -80,7 +82,7 @@ class Cutter:
             )
             kept = _newest(kept, most - 1 - len(turn), len, "human")
         if not kept and earlier:
-            previous = earlier[question_index([entry for entry, _ in earlier]) :]
+            previous = earlier[question_index(earlier) :]
             if self.fits(self.measure(previous + turn), self.limit if keep_previous else allowance):
                 kept = previous
         # Repairs and a caller's counter can make the whole larger than its parts.
@@ -90,16 +92,13 @@ class Cutter:
 
     def _show(self, entries: Sequence[Entry], shrunk: int) -> Fit:
         """The entries, those below the id `shrunk` in their short form. The question is never shortened."""
-        question, form = question_index(entries), self.clipper.form
-        shown = [
-            Shown(entry, form(entry, entry.id < shrunk and index != question))
-            for index, entry in enumerate(entries)
-        ]
+        question, form = last_turn(entries)[:1], self.clipper.form
+        shown = [(entry, form(entry, entry.id < shrunk and entry not in question)) for entry in entries]
         return self.measure(shown, shrunk)
 
     def _shrink(self, entries: Sequence[Entry], shrunk: int) -> Fit:
         """Shorten what is large and old. Of the current turn, only as much as will let it go on."""
-        turn = entries[question_index(entries) :]
+        turn = last_turn(entries)
         shrunk = max(shrunk, turn[0].id)
         for entry in turn:
             if entry.role == "ai" and entry.id > shrunk:
@@ -132,7 +131,7 @@ class Cutter:
         while kept and not self._within(question + kept, self.limit):
             kept = _newest(kept, len(kept) - 1, len, "ai")
         if steps and not kept:
-            last = max((index for index, step in enumerate(steps) if step.entry.role == "ai"), default=0)
+            last = max((index for index, (step, _) in enumerate(steps) if step.role == "ai"), default=0)
             kept = self._squeeze(question, steps[last:], self.limit)
         return question + kept
 
@@ -141,7 +140,7 @@ class Cutter:
         tokens = max(self.meter.raw([message]) for _, message in shown)
         while (tokens := int(tokens * 0.8)) > 0:
             shown = [
-                Shown(
+                (
                     entry,
                     message if self.meter.raw([message]) <= tokens else self.clipper.squeezed(entry, tokens),
                 )
@@ -166,6 +165,11 @@ def _newest(
     return shown[len(shown) - len(kept) :]
 
 
-def question_index(entries: Sequence[Entry]) -> int:
+def question_index(shown: Sequence[Shown]) -> int:
     """Where the last turn begins."""
-    return next((index for index in reversed(range(len(entries))) if entries[index].role == "human"), 0)
+    return len(shown) - len(last_turn([entry for entry, _ in shown]))
+
+
+def last_turn(entries: Sequence[Entry]) -> Sequence[Entry]:
+    start = next((index for index in reversed(range(len(entries))) if entries[index].role == "human"), 0)
+    return entries[start:]

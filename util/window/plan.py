@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from langchain_core.messages import SystemMessage
 
@@ -10,7 +11,7 @@ from util.history.entry import Entry
 from util.history.head import Cut, Head
 from util.window.clip import Clipper, shortened
 from util.window.count import Meter
-from util.window.cut import Cutter, Fit, Shown, question_index
+from util.window.cut import Cutter, Fit, Shown, last_turn, question_index
 from util.window.plain import encodable, joined
 from util.window.prompt import pins_section, summary_section
 from util.window.strategy import Strategy
@@ -18,6 +19,8 @@ from util.window.window import Window
 
 # While reading backwards, the size so far is checked once in this many messages.
 _BATCH = 32
+# A stored start bounds the reading, unless more than this many messages were added with no turn.
+_TRUSTED = 512
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,13 @@ class Plan:
     summary: str  # the section in the system message
     absent: int  # visible messages that are not in the window
 
-    @property
+    @cached_property
     def turn(self) -> list[Shown]:
-        return self.fit.shown[question_index([entry for entry, _ in self.fit.shown]) :]
+        return self.fit.shown[question_index(self.fit.shown) :]
 
     @property
     def start(self) -> int:
-        return self.fit.shown[0].entry.id if self.fit.shown else 0
+        return self.fit.start
 
     @property
     def free(self) -> int:
@@ -51,7 +54,7 @@ class Plan:
         index = len(shown) - len(self.turn)
         entry, question = shown[index]
         content = joined(encodable(excerpts), question.content)
-        shown[index] = Shown(entry, question.model_copy(update={"content": content}))
+        shown[index] = (entry, question.model_copy(update={"content": content}))
         return self.cutter.measure(shown)
 
 
@@ -74,7 +77,7 @@ class Planner:
         self.budget, self.max_messages = budget, max_messages
         self.prompt, self.pins = prompt, pins_section(pins)
         self.limit = meter.usable(budget)
-        self.tool_tokens = meter.raw([SystemMessage(tools)]) if tools else 0
+        self.tool_tokens = meter.raw([_system_message(tools)]) if tools else 0
         fixed = meter.raw([self._system("")]) + self.tool_tokens
         # A correction that left no room would stand for ever, as no further reply could correct it.
         self.meter = (
@@ -94,15 +97,17 @@ class Planner:
     def wanted(self) -> Callable[[Entry], bool]:
         """For reading backwards: true back to the window's start, or until no more could possibly fit."""
         batch: list[Entry] = []
-        tokens, asked = 0, False
+        tokens, asked, start = 0, False, self.cut.start
+        due = _TRUSTED if start else _BATCH
 
         def wanted(entry: Entry) -> bool:
-            nonlocal tokens, asked
-            if entry.id < self.cut.start or (asked and tokens > self.limit):
+            nonlocal tokens, asked, due
+            if entry.id < start or (asked and tokens > self.limit):
                 return False
             asked = asked or entry.role == "human"
             batch.append(entry)
-            if len(batch) == _BATCH:
+            if len(batch) == due:
+                due = _BATCH
                 tokens += self.meter.count([self.clipper.form(each, shrunk=True) for each in batch])
                 batch.clear()
             return True
@@ -128,10 +133,8 @@ class Planner:
         cutter = self._cutter(summary)
         allowance = self.limit - self.strategy.recall_tokens(self.room)
         fit = None if whole else cutter.hold(entries, cut.shrunk, allowance)
-        fit = fit or cutter.jump(
-            entries, cut.shrunk, allowance, keeps_previous(entries[question_index(entries)])
-        )
-        return self._plan(cutter, fit, fit.shown[0].entry.id if fit.shown else cut.start, summary, total)
+        fit = fit or cutter.jump(entries, cut.shrunk, allowance, keeps_previous(last_turn(entries)[0]))
+        return self._plan(cutter, fit, fit.start or cut.start, summary, total)
 
     def window(self, plan: Plan, fit: Fit, recalled: tuple[int, ...] = ()) -> Window:
         """The window that sends `fit`, which is the plan's own or that with excerpts."""
@@ -143,7 +146,7 @@ class Planner:
         def measure_parts() -> dict[str, int]:
             system, with_pins, with_summary = (
                 self.meter.count([message])
-                for message in (SystemMessage(self.prompt), self._system(""), cutter.system)
+                for message in (_system_message(self.prompt), self._system(""), cutter.system)
             )
             return {
                 "system": system,
@@ -180,8 +183,13 @@ class Planner:
         return section if self.meter.count_text(section) <= self.room // 2 else ""
 
     def _system(self, summary: str) -> SystemMessage:
-        return SystemMessage(encodable("\n\n".join(filter(None, (self.prompt, self.pins, summary)))))
+        return _system_message(self.prompt, self.pins, summary)
 
     def _cutter(self, summary: str) -> Cutter:
         system = self._system(summary)
         return Cutter(system, self.tool_tokens, self.meter, self.clipper, self.limit, self.max_messages)
+
+
+@lru_cache(maxsize=64)
+def _system_message(*sections: str) -> SystemMessage:
+    return SystemMessage(encodable("\n\n".join(filter(None, sections))))

@@ -10,21 +10,25 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from util.window.plain import joined, signed
+from util.window.plain import Content, joined, signed
 
 INTERRUPTED = "The call was interrupted, and gave no result."
 OPENING = "(The conversation begins.)"
 
+# LangChain gives each new object such an id. One object added twice is something said twice.
+_OBJECT_ID = re.compile(r"lc_(?!run)")
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 def repair(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    if _is_plain_dialogue(messages):
+        return list(messages)
     shaped: list[BaseMessage] = []
     used_ids: set[str] = set()
     for message, results in _paired(_without_repeats(messages)):
         if results:
             message, *answers = _with_valid_ids(message, results, used_ids)
-        elif not (message.content.strip() if isinstance(message.content, str) else message.content):
+        elif _is_empty(message.content):
             continue
         if shaped and shaped[-1].type == message.type:
             message = _merged(shaped.pop(), message)
@@ -36,13 +40,30 @@ def repair(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return shaped
 
 
+def _is_plain_dialogue(messages: Sequence[BaseMessage]) -> bool:
+    """The usual case, told at a tenth of the cost of repairing it."""
+    role, next_role, ids = "human", "ai", []
+    for fields in map(vars, messages):
+        if fields["type"] != role or fields.get("tool_calls") or _is_empty(fields["content"]):
+            return False
+        role, next_role = next_role, role
+        if fields["id"]:
+            ids.append(fields["id"])
+    return len(set(ids)) == len(ids)
+
+
+def _is_empty(content: Content) -> bool:
+    return not content or (isinstance(content, str) and content.isspace())
+
+
 def _without_repeats(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
     """Drop what was stored twice. Some servers give every reply one id, so an id alone proves nothing."""
     seen: dict[str, BaseMessage] = {}
     previous = ""
     for index, message in enumerate(messages):
-        if message.id:
-            if seen.get(message.id) == message and not _is_needed(message, previous, messages[index + 1 :]):
+        if message.id and not _OBJECT_ID.match(message.id):
+            is_repeat = message.id in seen and seen[message.id] == message
+            if is_repeat and not _is_needed(message, previous, messages[index + 1 :]):
                 continue
             seen[message.id] = message
         previous = message.type
@@ -74,7 +95,7 @@ def _paired(messages: Iterator[BaseMessage]) -> list[tuple[BaseMessage, list[Too
 
 
 def _calls(message: BaseMessage) -> list[ToolCall]:
-    calls: list[ToolCall] = message.__dict__.get("tool_calls", [])
+    calls: list[ToolCall] = vars(message).get("tool_calls", [])
     return calls
 
 

@@ -51,6 +51,10 @@ def test_a_message_stored_twice_is_sent_once():
     assert texts(sent(question, answer, question, answer, U("3"))) == ["1", "2", "3"]
 
 
+def test_one_object_added_twice_is_sent_twice():
+    assert texts(sent(*[U("1"), A("2")] * 2, U("3"))) == list("12123")
+
+
 def test_replies_that_only_share_an_id_are_all_sent():
     assert texts(sent(U("1"), A("OK", id="a"), U("2"), A("OK", id="a"), U("3"))) == [
         "1",

@@ -42,7 +42,8 @@ def write_synced(descriptor: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(descriptor, rest) :]
-    os.fsync(descriptor)
+    # Where there is fdatasync, it makes the data and the length as durable, and skips the timestamps.
+    getattr(os, "fdatasync", os.fsync)(descriptor)
 
 
 def write_whole(path: Path, data: bytes) -> None:
