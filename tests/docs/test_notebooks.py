@@ -1,0 +1,87 @@
+"""The walkthroughs in docs/notebooks run, and teach only what is promised."""
+
+import ast
+import importlib
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "docs" / "notebooks").glob("*.ipynb"))
+MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+LONGEST_CELL_SECONDS = 600  # the first may have to download the model
+
+# A warning or a traceback, or a path from the machine that ran the notebook.
+NOISE = re.compile(r"\w+Warning\b|Traceback|site-packages|(?<![\w.])/(?:home|Users|tmp|var)/|\b[A-Z]:\\")
+
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def read(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    return notebook
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def outputs(notebook):
+    return [output for cell in code_cells(notebook) for output in cell.outputs]
+
+
+def shown_text(notebook):
+    return "\n".join(
+        each.get("text") or each.get("data", {}).get("text/plain", "") for each in outputs(notebook)
+    )
+
+
+def is_ours(module):
+    return module.partition(".")[0] in ("app", "util")
+
+
+def test_the_four_walkthroughs_are_found():
+    assert [path.name[0] for path in NOTEBOOKS] == ["1", "2", "3", "4"]
+
+
+@each_notebook
+def test_a_notebook_uses_only_public_names(path):
+    for node in ast.walk(ast.parse("\n".join(cell.source for cell in code_cells(read(path))))):
+        if isinstance(node, ast.ImportFrom) and is_ours(node.module):
+            public = getattr(importlib.import_module(node.module), "__all__", ())
+            assert {alias.name for alias in node.names} <= set(public), ast.unparse(node)
+        elif isinstance(node, ast.Import):
+            assert not any(is_ours(alias.name) for alias in node.names), "import the names, not the module"
+        elif isinstance(node, ast.Attribute):
+            assert not re.match("_[^_]", node.attr), ast.unparse(node)
+
+
+@each_notebook
+def test_a_notebook_is_saved_with_the_clean_outputs_of_one_run(path):
+    notebook = read(path)
+    cells = code_cells(notebook)
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert all(cell.outputs for cell in cells if "print(" in cell.source or "plt.show()" in cell.source)
+    assert "error" not in {output.output_type for output in outputs(notebook)}
+    assert NOISE.findall(shown_text(notebook)) == []
+
+
+@each_notebook
+def test_the_links_of_a_notebook_lead_somewhere(path):
+    prose = "\n".join(cell.source for cell in read(path).cells if cell.cell_type == "markdown")
+    assert [
+        link for link in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (path.parent / link).exists()
+    ] == []
+
+
+@pytest.mark.real_model
+@each_notebook
+def test_a_notebook_runs_on_the_embedded_model_and_leaves_nothing_behind(path, home, monkeypatch):
+    monkeypatch.setenv("LONGTALK_MODEL", MODEL)
+    notebook = read(path)
+    NotebookClient(notebook, timeout=LONGEST_CELL_SECONDS).execute()
+    assert "DeprecationWarning" not in shown_text(notebook)
+    assert [*Path.cwd().iterdir(), *home.iterdir()] == []
