@@ -17,6 +17,7 @@ from app.chain import SYSTEM_PROMPT, create_chain
 from tests.benchmarks.recall_data import load
 from tests.support.models import ScriptedModel, prompt_text
 from util.history import create_history
+from util.notices import logger
 from util.recall.embeddings import LocalEmbeddings
 from util.recall.passages import passages
 from util.recall.terms import CJK, keywords, terms
@@ -147,6 +148,7 @@ def main():
     if not paths or not paths[0].exists():
         parser.error(f"there is no .json or .jsonl file at {options.data}")
 
+    logger.addFilter(lambda record: "not yet summarised" not in record.getMessage())  # true of every question
     embeddings = CachedEmbeddings(options.cache) if options.embeddings else None
     results = {}
     for path in paths:

@@ -25,7 +25,9 @@ class LocalEmbeddings(Embeddings):
 
     def __init__(self) -> None:
         if not (find_spec("onnxruntime") and find_spec("tokenizers")):
-            raise UsageError("Local embeddings need an extra. Run: pip install 'longtalk[embeddings]'")
+            raise UsageError(
+                "Local embeddings need onnxruntime. Install longtalk with its extra [embeddings]."
+            )
         self._lock = threading.Lock()
         self._loaded: tuple[Any, Any] | None = None
 
