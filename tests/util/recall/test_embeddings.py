@@ -98,7 +98,7 @@ def test_a_failed_endpoint_is_left_alone_for_a_while(chat):
 
 def test_local_embeddings_name_their_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UsageError, match=r"longtalk\[embeddings\]"):
+    with pytest.raises(UsageError, match=r"extra \[embeddings\]"):
         LocalEmbeddings()
 
 
