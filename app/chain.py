@@ -7,9 +7,11 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 
+from app.agent import DEFAULT_TOOL_ROUNDS, Agent
 from app.models import configured_model
+from app.reply import calls_tools
 from app.runnable import Chain
-from app.turn import DEFAULT_TOOL_ROUNDS, Agent, Turn
+from app.turn import Turn
 from util.errors import ModelError
 from util.history import trim_history
 from util.history.mirror import AnyHistory, HistorySource
@@ -32,7 +34,7 @@ async def take_turn(turn: Turn, question: HumanMessage) -> AIMessage:
                 await turn.recover(error, window)  # waits, or shrinks the window, or raises
                 continue
             await turn.memory.aadd(reply)  # the AIMessage, as it was returned
-            if not (reply.tool_calls or reply.invalid_tool_calls):
+            if not calls_tools(reply):
                 return reply
             await turn.run_tools(reply)  # stores a ToolMessage for each call
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import merge_configs
 
 from app.models.failures import check_reply, explain
 from util import flow
@@ -53,7 +55,7 @@ class ReplyStream:
         with explaining(plain):
             await flow.stream(model, request, config, self._take)
         reply = checked(self._whole or _summed(self._chunks))
-        if not (reply.tool_calls or reply.invalid_tool_calls):
+        if not calls_tools(reply):
             self._whole = reply
             for chunk in self._held:
                 await self._emit(chunk)
@@ -61,7 +63,7 @@ class ReplyStream:
 
     def so_far(self) -> AIMessage | None:
         """What the reader saw before the stream was stopped, marked as such."""
-        if self._whole and not (self._whole.tool_calls or self._whole.invalid_tool_calls):
+        if self._whole and not calls_tools(self._whole):
             return self._whole
         reply = _summed(self._chunks)
         if not split_thinking(reply.text)[1].strip():
@@ -90,6 +92,39 @@ class ReplyStream:
         await self._emit(chunk)
 
 
+class _CallWatcher(BaseCallbackHandler):
+    """A model may stream even under `invoke`, and LangChain then completes arguments that were cut off."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.chunks: list[AIMessageChunk] = []
+
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        self.chunks = []
+
+    def on_llm_new_token(self, *_: Any, chunk: Any = None, **__: Any) -> None:
+        if getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
+            self.chunks.append(chunk.message)
+
+
+async def whole_reply(
+    model: Runnable[Any, Any], plain: Any, request: list[BaseMessage], config: RunnableConfig
+) -> AIMessage:
+    watcher = _CallWatcher()
+    if model is not plain:
+        config = merge_configs(config, RunnableConfig(callbacks=[watcher]))
+    reply = checked(await flow.invoke(Explained(model, plain), request, config))
+    if watcher.chunks and (strict := _summed(watcher.chunks)).invalid_tool_calls:
+        calls = {"tool_calls": strict.tool_calls, "invalid_tool_calls": strict.invalid_tool_calls}
+        return reply.model_copy(update=calls)
+    return reply
+
+
+def calls_tools(reply: AIMessage) -> bool:
+    return bool(reply.tool_calls or reply.invalid_tool_calls)
+
+
 @contextmanager
 def explaining(model: Any) -> Iterator[None]:
     try:
@@ -111,12 +146,6 @@ def checked(reply: object) -> AIMessage:
         reply = _summed([reply])
     if not isinstance(reply, AIMessage):
         raise ModelError(f"The model returned a {type(reply).__name__}, not an AIMessage. Use a chat model.")
-    if reply.tool_calls and reply.response_metadata.get("finish_reason") == "length":
-        # Under a streaming callback, `invoke` too completes arguments that were cut off.
-        *whole, last = reply.tool_calls
-        cut = invalid_tool_call(name=last["name"], args=json.dumps(last["args"]), id=last["id"])
-        if not reply.invalid_tool_calls:
-            reply = reply.model_copy(update={"tool_calls": whole, "invalid_tool_calls": [cut]})
     thoughts, answer = split_thinking(reply.text)
     check_reply(reply.model_copy(update={"content": answer}) if thoughts or not answer else reply)
     return reply

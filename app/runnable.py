@@ -9,7 +9,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config, get_config_list
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
-from app.turn import Agent, Turn
+from app.agent import Agent
+from app.turn import Turn
 from util import flow
 from util.errors import UsageError
 from util.history.mirror import HistorySource, session_for, session_of
@@ -114,11 +115,14 @@ class Chain(Runnable[Question, AIMessage]):
                 try:
                     replies[index] = await flow.invoke(self, inputs[index], configs[index])
                 except Exception as error:
-                    if not return_exceptions:
-                        raise
                     replies[index] = error
+                    if not return_exceptions:
+                        return
 
         await flow.in_parallel(answer_in_order, list(lanes.values()))
+        # Raised only now, so that no other session is still being written when the caller hears of it.
+        if not return_exceptions and (errors := [each for each in replies if isinstance(each, Exception)]):
+            raise errors[0]
         return replies
 
     async def _answer(

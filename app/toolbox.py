@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from util import flow
 from util.errors import UsageError
-from util.memory import tool_schemas
 from util.notices import logger
+from util.window.rules import tool_schemas
 
 Call = ToolCall | InvalidToolCall
 

@@ -58,7 +58,11 @@ class ContextOverflowError(ModelError):
         self.limit = limit
 
 
-class ContentRefusedError(ModelError):
+class RequestRefusedError(ModelError):
+    """The provider found fault with the request, for a reason that we don't know."""
+
+
+class ContentRefusedError(RequestRefusedError):
     """The provider won't take what the question holds, however often it is sent."""
 
 

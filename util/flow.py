@@ -10,6 +10,7 @@ import os
 import threading
 import time
 import types
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
@@ -128,25 +129,31 @@ async def _ignore(result: object) -> None:
 async def in_parallel(
     work: Callable[[Item], Coroutine[Any, Any, Result]], items: Sequence[Item], take: Emit[Result] = _ignore
 ) -> None:
-    """Work on all items at once, and `take` each result, in the items' order, as soon as it is there."""
+    """Work on all items at once, and `take` the results in the items' order.
+
+    If that is broken off, the results that are there already are still taken.
+    """
     if len(items) == 1:
         await take(await work(items[0]))
-    elif _blocking():
-        pool = ThreadPoolExecutor(MOST_THREADS)
-        try:
-            futures = [pool.submit(copy_context().run, lambda item: run(work(item)), each) for each in items]
-            for future in futures:
-                await take(future.result())
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-    else:
-        tasks = [asyncio.ensure_future(work(item)) for item in items]
-        try:
-            for task in tasks:
-                await take(await task)
-        finally:
-            for task in tasks:
-                task.cancel()
+        return
+    pool = ThreadPoolExecutor(MOST_THREADS)
+    pending: deque[Any] = deque(
+        pool.submit(copy_context().run, lambda item: run(work(item)), each)
+        if _blocking()
+        else asyncio.ensure_future(work(each))
+        for each in items
+    )
+    try:
+        while pending:
+            result = pending[0].result() if _blocking() else await pending[0]
+            pending.popleft()
+            await take(result)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        finished = [each for each in pending if not each.cancel() and each.done()]
+        for each in finished:
+            if not each.cancelled() and each.exception() is None:
+                await take(each.result())
 
 
 def _resume(step: Callable[..., Result], *args: Any) -> Result:

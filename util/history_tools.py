@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from itertools import islice
 
-from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException, tool
 
 from util.history.content import whole_text
+from util.history.entry import Entry
 from util.history.session import Session
 
 LONGEST_READ = 8000
@@ -16,10 +16,18 @@ MOST_MATCHES = 20
 MATCH_CONTEXT = 120
 MOST_HITS = 8
 
+_SESSION = "__longtalk_session"
 
-def history_tools(
-    session_for: Callable[[RunnableConfig], Session], embeddings: Embeddings | None
-) -> list[BaseTool]:
+
+def in_session(config: RunnableConfig, session: Session) -> RunnableConfig:
+    """A config under which the tools read `session`, whichever they were made for."""
+    return {**config, "configurable": {**config.get("configurable", {}), _SESSION: session}}
+
+
+def history_tools(own_session: Callable[[RunnableConfig], Session]) -> list[BaseTool]:
+    def session_for(config: RunnableConfig) -> Session:
+        return config.get("configurable", {}).get(_SESSION) or own_session(config)
+
     @tool
     def read_output(
         id: int, config: RunnableConfig, start: int = 0, length: int = 4000, find: str = ""
@@ -34,12 +42,21 @@ def history_tools(
         """Search this whole conversation, earlier parts too, by keywords."""
         from util.recall.recall import Recall
 
-        hits = Recall(session_for(config).log, embeddings).search(query, MOST_HITS)
+        session = session_for(config)
+        # The turn under way holds the query's words too, and the model has it already.
+        turn = session.last_turn()
+        seen = {entry.id for entry in turn} if turn and _is_under_way(turn) else set()
+        hits = Recall(session.log).search(query, MOST_HITS + len(seen))
+        hits = [hit for hit in hits if hit.id not in seen][:MOST_HITS]
         lines = [f"[id={hit.id} {hit.time[:10]} {hit.role}] {hit.excerpt}" for hit in hits]
         return "\n".join(lines) or "Nothing was found. Try other words."
 
     read_output.handle_tool_error = True
     return [read_output, search_history]
+
+
+def _is_under_way(turn: list[Entry]) -> bool:
+    return turn[-1].role == "tool" or bool(getattr(turn[-1].inline, "tool_calls", None))
 
 
 def _stored_text(session: Session, message_id: int) -> str:

@@ -1,9 +1,7 @@
 """History + budget + strategy → window. The one place that decides what the model sees."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, message_to_dict
@@ -16,43 +14,29 @@ from util.history.head import Cut, Head
 from util.history.mirror import AnyHistory, session_of
 from util.history.records import MessageRecord, now, text_of
 from util.history.session import Session
-from util.history.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock
+from util.history.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock, between_turns
 from util.history.view import advance, message_at
 from util.limits import BUDGET_FOR_UNKNOWN_WINDOW
 from util.notices import logger
 from util.summary import CALLS_PER_TURN, Summariser
-from util.window.clip import DEFAULT_CLIP_CHARS, Clipper
-from util.window.count import Meter, TokenCounter
+from util.window.clip import DEFAULT_CLIP_CHARS
+from util.window.count import TokenCounter
 from util.window.plan import Plan, Planner
 from util.window.prompt import SYSTEM_PROMPT, pins_section
-from util.window.strategy import strategy_named
-from util.window.window import Window
+from util.window.rules import Rules
+from util.window.window import Stats, Window
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
     from langchain_core.runnables import Runnable
     from langchain_core.tools import BaseTool
 
-    from util.recall.recall import Excerpts, Recall
+    from util.recall.recall import Excerpts
 
 __all__ = ["Memory", "Stats", "Window"]
 
 PIN_SHARE = 0.25
-_COUNTS = ("budget", "max_messages", "clip_chars")
 _UNSTORED_ID = 2**31 - 1
-
-
-@dataclass(frozen=True)
-class Stats:
-    """A session's messages by role, the tokens that providers reported for it, and its window."""
-
-    messages: dict[str, int]
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int
-    summary_input_tokens: int
-    summary_output_tokens: int
-    window: Window
 
 
 class Memory:
@@ -82,21 +66,23 @@ class Memory:
         clip_chars: int = DEFAULT_CLIP_CHARS,
         lock_timeout: float = DEFAULT_WAIT_SECONDS,
     ) -> None:
-        check_options(budget=budget, max_messages=max_messages, clip_chars=clip_chars, system=system)
+        if not isinstance(system, str | None):
+            raise UsageError(f"system is a {type(system).__name__}. Give the prompt as a string.")
         self._session = history if isinstance(history, Session) else session_of(history)
+        self._rules = Rules(
+            tools=tools,
+            strategy=strategy,
+            budget=budget,
+            max_messages=max_messages,
+            token_counter=token_counter,
+            shared_pins=shared_pins,
+            clip_chars=clip_chars,
+        )
+        self._strategy = self._rules.strategy
         self._system = system
-        self._strategy = strategy_named(strategy)
-        self._budget = budget
-        self._max_messages = max_messages
-        self._token_counter = token_counter
         self._summary_model = summary_model
         self._embeddings = embeddings
-        self._shared_pins = tuple(shared_pins)
         self._lock_timeout = lock_timeout
-        schemas = tool_schemas(tools)
-        self._tools = json.dumps(schemas, ensure_ascii=False, default=str) if schemas else ""
-        readable = any(schema.get("function", schema).get("name") == "read_output" for schema in schemas)
-        self._clipper = Clipper(Meter(token_counter), budget, clip_chars, readable)
 
         self._estimate: int | None = None  # of the last window, for the reply to correct
         self._question = 0  # the id of the question that the next two belong to
@@ -130,18 +116,19 @@ class Memory:
                 self._summary_calls += spent
                 planner, plan = await flow.call(self._advance)
 
-        fit, recalled = plan.fit, tuple[int, ...]()
-        if plan.absent and self._strategy.largest_recall:
-            # The same excerpts for all rounds of a turn, so that each request begins like the last.
-            if self._excerpts is None or not plan.has_room_for(self._excerpts.text):
-                self._excerpts = await flow.call(self._recall_for, planner, plan)
-            if self._excerpts:
-                fit, recalled = plan.quoting(self._excerpts.text), self._excerpts.ids
-        self._estimate = None if self._token_counter else fit.raw_tokens
-        return planner.window(plan, fit, recalled)
+        # The same excerpts for all rounds of a turn, so that each request begins like the last.
+        if not (self._excerpts and plan.has_room_for(self._excerpts.text)):
+            recalls = planner.recall_tokens(plan) > 0
+            self._excerpts = await flow.call(self._recall_for, planner, plan) if recalls else None
+        fit = plan.quoting(self._excerpts.text) if self._excerpts else plan.fit
+        self._estimate = None if self._rules.token_counter else fit.raw_tokens
+        return planner.window(plan, fit, self._excerpts.ids if self._excerpts else ())
 
-    def preview(self, question: str = "") -> Window:
-        """The window as it stands, or as `question` would make it. Stores and summarises nothing."""
+    def preview(self, question: str = "", *, recall: bool = True) -> Window:
+        """The window as it stands, or as `question` would make it. Stores and summarises nothing.
+
+        With no question, what is recalled is what bears on the last one.
+        """
         self._session.catch_up()
         head, extra = self._session.head(), []
         if question:
@@ -149,14 +136,12 @@ class Memory:
             head, extra = advance(head, [record]), [Entry(self._session.log, record)]
         planner = self._planner(head)
         plan = self._plan(planner, extra)
-        if question and plan.absent and self._strategy.largest_recall:
-            excerpts = self._recall_for(planner, plan)
-            if excerpts:
-                return planner.window(plan, plan.quoting(excerpts.text), excerpts.ids)
+        if recall and planner.recall_tokens(plan) > 0 and (excerpts := self._recall_for(planner, plan)):
+            return planner.window(plan, plan.quoting(excerpts.text), excerpts.ids)
         return planner.window(plan, plan.fit)
 
     def stats(self) -> Stats:
-        window, head = self.preview(), self._session.head()
+        window, head = self.preview(recall=False), self._session.head()
         usage = head.usage
         return Stats(
             dict(head.view.counts),
@@ -180,34 +165,34 @@ class Memory:
 
     @summary.setter
     def summary(self, text: str) -> None:
+        self._require_summaries()
         planner = self._planner(self._session.head())
         size, most = planner.meter.count_text(text), self._strategy.summary_tokens(planner.room)
-        self._require_summaries()
         if size > most:
             raise BudgetError(f"That summary has {size:,} tokens, and {most:,} fit. Shorten it.")
-        self._session.amend(
-            "checkpoint", lambda head: replace(head, summary=replace(head.summary, text=text))
-        )
+        with between_turns(self._session.log):
+            self._session.amend(
+                "checkpoint", lambda head: replace(head, summary=replace(head.summary, text=text))
+            )
 
     def compact(self, focus: str = "") -> int:
         """Summarise all but the last turn now, any backlog too. Returns how many messages were folded in."""
         self._require_summaries()
-        self._session.catch_up()
-        planner, turn = self._planner(self._session.head()), self._session.last_turn()
-        summariser = self._summariser(planner)
-        if summariser is None:
-            raise UsageError("There is no model to write the summary. Give a summary_model.")
-        if not turn:
-            return 0
-        folded = flow.run(summariser.compact(turn[0].id, focus))
-        if folded:
-            self.restart_window()
-        return folded
+        with between_turns(self._session.log):
+            self._session.catch_up()
+            summariser = self._summariser(self._planner(self._session.head()))
+            if summariser is None:
+                raise UsageError("There is no model to write the summary. Give a summary_model.")
+            turn = self._session.last_turn()
+            folded = flow.run(summariser.compact(turn[0].id, focus)) if turn else 0
+            if folded:
+                self.restart_window()
+            return folded
 
     def restart_window(self) -> None:
         """Start the window at the last turn. What lies before is left to the summary and to recall."""
         if turn := self._session.last_turn():
-            self._save(Cut(turn[0].id, turn[0].id, self._planner(self._session.head()).limits))
+            self._save(Cut(turn[0].id, turn[0].id, self._rules.limits))
 
     @property
     def pins(self) -> tuple[str, ...]:
@@ -234,7 +219,7 @@ class Memory:
     def check_pin(self, fact: str) -> None:
         """Raise BudgetError if one more pin would crowd out the conversation."""
         planner = self._planner(self._session.head())
-        size = planner.meter.count_text(pins_section([*self._shared_pins, *self.pins, fact]))
+        size = planner.meter.count_text(pins_section([*self._rules.shared_pins, *self.pins, fact]))
         most = int((planner.room + planner.meter.count_text(planner.pins)) * PIN_SHARE)
         if size > most:
             raise BudgetError(
@@ -243,10 +228,13 @@ class Memory:
             )
 
     def history_tools(self) -> list["BaseTool"]:
-        """`read_output` and `search_history`, which let a model reach what its window leaves out."""
+        """`read_output` and `search_history`, which let a model reach what its window leaves out.
+
+        In a chain they read the session of the turn that calls them.
+        """
         from util.history_tools import history_tools
 
-        return history_tools(lambda _: self._session, self._embeddings)
+        return history_tools(lambda _: self._session)
 
     def _keep_system(self) -> None:
         if self._system is not None:
@@ -259,16 +247,18 @@ class Memory:
         plan = self._plan(planner, [])
         if plan.cut != planner.head.cut:
             self._save(plan.cut)
-        for question, form in plan.turn[:1]:
-            if question.id != self._question:
-                self._question, self._summary_calls, self._excerpts = question.id, 0, None
-                if len(text_of(form.content)) < question.chars and question.record.text.strip():
-                    logger.warning(
-                        "The message has %s characters, too many for the window, so it was clipped to its "
-                        "beginning and end. All of it is stored.",
-                        f"{question.chars:,}",
-                    )
+        if plan.turn and plan.turn[0][0].id != self._question:
+            self._begin_turn(*plan.turn[0])
         return planner, plan
+
+    def _begin_turn(self, question: Entry, form: BaseMessage) -> None:
+        self._question, self._summary_calls, self._excerpts = question.id, 0, None
+        if len(text_of(form.content)) < question.chars:
+            logger.warning(
+                "The message has %s characters, too many for the window, so it was clipped to its "
+                "beginning and end. All of it is stored.",
+                f"{question.chars:,}",
+            )
 
     def _prompt(self, head: Head) -> str:
         prompt = head.state.system if self._system is None else self._system
@@ -277,17 +267,7 @@ class Memory:
         return prompt if prompt and prompt.strip() else SYSTEM_PROMPT
 
     def _planner(self, head: Head) -> Planner:
-        return Planner(
-            head,
-            self._prompt(head),
-            [*self._shared_pins, *head.state.pins],
-            self._tools,
-            self._strategy,
-            Meter(self._token_counter, head.usage.scale),
-            self._clipper,
-            self._budget,
-            self._max_messages,
-        )
+        return Planner(self._rules, head, self._prompt(head))
 
     def _plan(self, planner: Planner, unstored: list[Entry]) -> Plan:
         return planner.plan(self._session.tail(planner.wanted()) + unstored, self._keeps_previous)
@@ -307,7 +287,7 @@ class Memory:
             return None
         size = self._strategy.summary_tokens(planner.room)
         return Summariser(
-            self._session, self._summary_model, planner.meter, self._clipper, planner.limit, size
+            self._session, self._summary_model, planner.meter, self._rules.clipper, planner.limit, size
         )
 
     def _require_summaries(self) -> None:
@@ -315,15 +295,14 @@ class Memory:
             raise UsageError("This strategy sends no summary. Use the strategy 'summarize' or 'auto'.")
 
     def _recall_for(self, planner: Planner, plan: Plan) -> "Excerpts | None":
+        from util.recall.recall import Recall  # numpy loads only if recall is used
+
         entry, question = plan.turn[0]
         earlier = self._session.last_turn(None if entry.id == _UNSTORED_ID else entry.id)
-        most = self._strategy.largest_recall
-        tokens = min(
-            plan.free, most if self._strategy.recall_first else self._strategy.recall_tokens(planner.room)
-        )
+        tokens = planner.recall_tokens(plan)
         # A caller's counter need not add up, so the result is measured, and tried once more with less.
         for allowed in (tokens, tokens // 2):
-            excerpts = self._recall.excerpts(
+            excerpts = Recall(self._session.log, self._embeddings).excerpts(
                 text_of(question.content),
                 previous="\n".join(each.record.text for each in earlier if each.role != "tool"),
                 before=plan.start,
@@ -333,30 +312,3 @@ class Memory:
             if not excerpts.text or plan.has_room_for(excerpts.text):
                 return excerpts if excerpts.text else None
         return None
-
-    @cached_property
-    def _recall(self) -> "Recall":
-        from util.recall.recall import Recall  # numpy and SQLite load only if recall is used
-
-        return Recall(self._session.log, self._embeddings)
-
-
-def check_options(**options: Any) -> None:
-    """Raise for what `Memory` would refuse. Those who build it later call this first."""
-    for name, value in options.items():
-        if name not in (Memory.__init__.__kwdefaults__ or ()):
-            raise UsageError(f"There is no option {name!r}. See help(Memory).")
-        if name == "strategy":
-            strategy_named(value)
-        elif name == "system" and not isinstance(value, str | None):
-            raise UsageError(f"system is a {type(value).__name__}. Give the prompt as a string.")
-        elif name in _COUNTS and value is not None and (not isinstance(value, int) or value < 1):
-            raise UsageError(f"{name} is {value!r}. Give a whole number, 1 or more.")
-
-
-def tool_schemas(tools: Sequence[Any]) -> list[dict[str, Any]]:
-    if not tools:
-        return []
-    from langchain_core.utils.function_calling import convert_to_openai_tool
-
-    return [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]

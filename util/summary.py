@@ -24,6 +24,7 @@ from util.window.prompt import quoted
 CALLS_PER_TURN = 3
 # What is further behind than this many requests would take is left for `compact`.
 MOST_PIECES_BEHIND = 12
+MOST_MESSAGES_A_PIECE = 4000
 LARGEST_REQUEST = 16_000
 SMALLEST_SUMMARY = 40
 
@@ -77,7 +78,7 @@ class Summariser:
         done = 0
         while done < len(entries):
             report_progress("Summarising", done, len(entries))
-            done += await self._fold(entries[done : done + self.limit], focus)
+            done += await self._fold(entries[done : done + MOST_MESSAGES_A_PIECE], focus)
         report_progress("Summarising", done, done)
         return done
 

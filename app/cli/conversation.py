@@ -66,7 +66,7 @@ class Conversation:
     def window_if_ready(self) -> Window | None:
         """For the status line, which must neither wait for a model nor fail."""
         with suppress(LongtalkError):
-            return self.memory().preview() if self.models.ready else None
+            return self.memory().preview(recall=False) if self.models.ready else None
         return None
 
     def turn(self) -> TurnLock:
@@ -119,7 +119,9 @@ class Conversation:
 
     def set_system(self, prompt: str) -> None:
         """An empty prompt brings back the default."""
-        self._build(prompt, (), self._trust.shared_pins()).memory().preview()  # raises if it can't fit
+        self._build(prompt, (), self._trust.shared_pins()).memory().preview(
+            recall=False
+        )  # raises if it can't fit
         self.session.set_state(system=prompt or None)
         self._system, self._built = None, None
 
@@ -148,7 +150,7 @@ class Conversation:
         from app.tools import file_tools
 
         chain = self._build(self._system, (), pins)
-        window = chain.memory().preview()  # raises if the system prompt can't fit
+        window = chain.memory().preview(recall=False)  # raises if the system prompt can't fit
         if not self.settings.tools:
             return chain
         if (self.models.get().chat.profile or {}).get("tool_calling") is False:
@@ -156,7 +158,7 @@ class Conversation:
             return chain
         with_tools = self._build(self._system, [*file_tools(), *chain.memory().history_tools()], pins)
         try:
-            if with_tools.memory().preview().parts["tools"] <= window.budget / 2:
+            if with_tools.memory().preview(recall=False).parts["tools"] <= window.budget / 2:
                 return with_tools
         except BudgetError:
             pass

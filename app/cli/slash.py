@@ -69,12 +69,13 @@ def _help(chat: Conversation, _: str) -> None:
     chat.screen.note(KEYS)
 
 
-@_command("/context [full]", "Draw what the model sees; 'full' prints it")
+@_command("/context [full] [TEXT]", "Draw what the model sees, or would see for TEXT")
 def _context(chat: Conversation, argument: str) -> None:
-    if argument not in ("", "full"):
-        raise UsageError("Write it as: /context, or /context full")
-    window = chat.memory().preview()
-    if argument:
+    full = argument.split()[:1] == ["full"]
+    if chat.settings.embeddings:  # recall then sends text to an endpoint
+        chat.admit()
+    window = chat.memory().preview(argument.removeprefix("full").strip() if full else argument)
+    if full:
         pictures.show_request(chat.screen, window)
     pictures.show_context(chat.screen, window)
 
@@ -86,14 +87,15 @@ def _stats(chat: Conversation, _: str) -> None:
 
 @_command("/history", "List each message, and where it is")
 def _history(chat: Conversation, _: str) -> None:
-    pictures.show_history(chat.screen, chat.session.entries(), chat.session.head(), chat.memory().preview())
+    pictures.show_history(
+        chat.screen, chat.session.entries(), chat.session.head(), chat.memory().preview(recall=False)
+    )
 
 
 @_command("/summary [TEXT]", "Show the summary, or replace it")
 def _summary(chat: Conversation, text: str) -> None:
     if text:
-        with chat.turn():
-            chat.memory().summary = text
+        chat.memory().summary = text
         chat.screen.note("The summary was replaced.")
     elif summary := chat.session.head().summary.text:
         chat.screen.line(summary)
@@ -106,7 +108,7 @@ def _summary(chat: Conversation, text: str) -> None:
 def _compact(chat: Conversation, focus: str) -> None:
     chat.admit()
     memory = chat.memory()
-    with chat.turn(), chat.screen.waiting("Summarising…"):
+    with chat.screen.waiting("Summarising…"):
         folded = memory.compact(focus)
     chat.screen.note(
         f"Summarised {counted(folded, 'message')}." if folded else "There is nothing new to summarise."

@@ -12,6 +12,7 @@ from util.errors import (
     ContentRefusedError,
     ContextOverflowError,
     ModelError,
+    RequestRefusedError,
     ToolsRefusedError,
     TransientModelError,
 )
@@ -154,7 +155,8 @@ def explain(error: Exception, model: "BaseChatModel | None") -> ModelError:
         )
     if status == 408 or (status >= 500 if status else _SERVER_FAULT.search(facts)):
         return transient("The provider had a fault")
-    return ModelError(line("The model call failed", "`longtalk doctor` checks the settings."))
+    kind = RequestRefusedError if status in (400, 415, 422) else ModelError
+    return kind(line("The model call failed", "`longtalk doctor` checks the settings."))
 
 
 def check_reply(message: "AIMessage") -> None:

@@ -302,3 +302,23 @@ def test_our_histories_work_under_runnable_with_message_history(opener):
     legacy.invoke([HumanMessage("one")], config)
     asyncio.run(legacy.ainvoke([HumanMessage("two")], config))
     assert texts(model.requests[1]) == ["one", "OK.", "two"]
+
+
+@pytest.mark.parametrize("change", ["clear", "undo"])
+def test_erasing_or_undoing_waits_for_the_turn_under_way(opener, change):
+    changer = threading.Thread(target=lambda: getattr(opener("s"), change)())
+
+    def answer(_):
+        changer.start()
+        changer.join(0.2)
+        return "about the secret"
+
+    create_chain(ScriptedModel(answer), opener("s")).invoke("secret")
+    changer.join()
+    assert opener("s").messages == []
+
+
+def test_a_turn_may_itself_undo():
+    history = create_history([("human", "q"), ("ai", "a")])
+    with create_chain(ScriptedModel(), history).memory().turn():
+        assert texts(history.undo()) == ["q", "a"]

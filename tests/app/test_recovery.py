@@ -166,3 +166,30 @@ def test_a_server_that_refuses_tools_is_asked_again_without_them(server, caplog)
 def test_any_models_failure_becomes_a_model_error():
     with pytest.raises(ModelError, match="boom"):
         create_chain(ScriptedModel(RuntimeError("boom")), []).invoke("Hi")
+
+
+def test_a_refusal_that_we_cannot_explain_cannot_wedge_the_session_either(server):
+    server.default = lambda request: Failure(400, "Could not process") if "odd" in sent(request) else "OK."
+    chain = create_chain(model_at(server), create_history())
+    failed, *answered = chain.batch(["odd", "two", "three"], return_exceptions=True)
+    assert isinstance(failed, ModelError)
+    assert texts(answered) == ["OK.", "OK."]
+
+
+def test_a_guessed_budget_holds_for_its_own_session_alone(server, opener):
+    server.script(Failure(413, "request_too_large"))
+    opener("a").add_messages(small_talk(10))
+    chain = create_chain(model_at(server), opener)
+    chain.invoke("Hi", {"configurable": {"session_id": "a"}})
+    assert chain.memory("a").preview().budget < 1000
+    assert chain.memory("b").preview().budget == 16_000
+
+
+def test_a_count_that_is_far_too_low_is_not_rejected_turn_after_turn(server):
+    server.window = 2000
+    chain = create_chain(
+        model_at(server), create_history(), token_counter=lambda messages: 20 * len(messages)
+    )
+    for number in range(40):
+        chain.invoke(f"{number} " + "mild " * 100)
+    assert 0 < len(server.rejections) <= 4

@@ -7,9 +7,10 @@ import threading
 from pathlib import Path
 
 import pytest
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 
 from app.chain import create_chain
 from app.tools import file_tools
@@ -99,7 +100,7 @@ def test_a_stream_yields_only_the_reply_and_tool_steps_reach_callbacks():
 @pytest.mark.parametrize("cut", [{"finish_reason": "length"}, {"cut_after": 9}])
 @pytest.mark.parametrize("way", ["stream", "invoke"])
 def test_arguments_that_were_cut_off_never_run(cut, way, monkeypatch):
-    monkeypatch.setattr("app.turn.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("app.recovery.FIRST_WAIT_SECONDS", 0)
     ran = []
 
     def remove(path: str) -> None:
@@ -212,3 +213,66 @@ def test_list_files_shows_nothing_hidden_or_outside(files):
     assert "notes/" in files[1].invoke({}).split()
     assert ".env" not in files[1].invoke({})
     assert "outside" in files[1].invoke({"path": "out"})
+
+
+def test_cut_arguments_never_run_when_a_stock_model_streams_under_invoke():
+    ran = []
+
+    def remove(path: str) -> None:
+        """Remove a file."""
+        ran.append(path)
+
+    with MockServer() as server:
+        server.script(Reply(tool_calls=[Call("remove", '{"path": "notes/dr')]))
+        model = ChatOpenAI(base_url=server.url, api_key="none", model="mock", streaming=True)
+        assert create_chain(model, [], tools=[remove]).invoke("Go").text == "OK."
+    assert ran == []
+
+
+def test_a_follow_up_to_a_long_tool_turn_still_sees_its_question_and_answer():
+    model = ScriptedModel(*[call("dump")] * 25, "1) restart 2) rollback")
+    create_chain(model, [], tools=[dump], budget=2000).batch(["What now?", "Do the second one"])
+    assert texts(model.requests[-1][1:]) == ["What now?", "1) restart 2) rollback", "Do the second one"]
+
+
+def test_a_result_that_is_there_is_stored_even_if_the_turn_is_cancelled():
+    async def scenario():
+        paid = asyncio.Event()
+
+        async def slow() -> None:
+            """Take for ever."""
+            await asyncio.sleep(60)
+
+        class Watcher(AsyncCallbackHandler):
+            async def on_tool_end(self, *_, **__):
+                paid.set()
+
+        calls = [*call("slow", "s").tool_calls, *call("add", "a", a=1, b=2).tool_calls]
+        chain = create_chain(ScriptedModel(AIMessage("", tool_calls=calls)), history, tools=[slow, add])
+        turn = asyncio.create_task(chain.ainvoke("Go", {"callbacks": [Watcher()]}))
+        await paid.wait()
+        await asyncio.sleep(0.2)
+        turn.cancel()
+        await asyncio.gather(turn, return_exceptions=True)
+
+    history = create_history()
+    asyncio.run(scenario())
+    assert texts(history.messages) == ["Go", "", "3"]
+
+
+def test_in_a_chain_the_history_tools_read_the_session_of_the_turn():
+    histories = {
+        name: create_history([("human", f"{name}'s secret"), ("ai", "OK")]) for name in ("ann", "bob")
+    }
+    model = ScriptedModel(call("search_history", query="secret"))
+    chain = create_chain(model, histories.get, tools=Memory(histories["ann"]).history_tools())
+    chain.invoke("Which secret?", {"configurable": {"session_id": "bob"}})
+    assert "Which" not in model.requests[1][-1].text
+    assert "bob's secret" in model.requests[1][-1].text
+    assert "ann" not in model.requests[1][-1].text
+
+
+def test_the_texts_of_two_rounds_do_not_run_together_in_a_stream():
+    step = AIMessage("Let me check.", tool_calls=call("add", a=2, b=2).tool_calls)
+    chain = create_chain(ScriptedModel(step, "It is 4."), [], tools=[add])
+    assert "".join(texts(chain.stream("2+2?"))) == "Let me check.\n\nIt is 4."

@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -109,5 +111,41 @@ def test_the_history_tools_read_only_their_own_thread(opener):
 def test_a_missing_thread_id_and_a_wrong_option_are_named():
     with pytest.raises(UsageError, match="thread_id"):
         create_agent(ScriptedModel(), middleware=[MemoryMiddleware(lambda _: [])]).invoke(asking("Hi"))
-    with pytest.raises(UsageError, match="stratgy"):
-        MemoryMiddleware([], stratgy="auto")
+    with pytest.raises(UsageError, match="magic"):
+        MemoryMiddleware([], strategy="magic")
+
+
+def test_a_resent_transcript_may_be_tidied_regenerated_or_retried():
+    history, model = create_history(), ScriptedModel("A1\n", "A2", "A2 again", RuntimeError("down"), "A3")
+    agent = create_agent(model, middleware=[MemoryMiddleware(history)])
+    first = [("system", "Be brief."), ("user", "a")]
+    second = [*first, ("assistant", "A1"), ("user", "b")]
+    third = [*second, ("assistant", "A2 again"), ("user", "c")]
+    for transcript in (first, second, second):
+        agent.invoke({"messages": transcript})
+    with pytest.raises(RuntimeError):
+        agent.invoke({"messages": third})
+    agent.invoke({"messages": third})
+    assert texts(history.messages) == ["a", "A1\n", "b", "A2", "b", "A2 again", "c", "A3"]
+    assert model.requests[-1][0].text == "Be brief."
+
+
+def test_a_checkpointer_does_not_bring_back_what_was_erased():
+    history, model = create_history(), ScriptedModel()
+    agent = create_agent(model, middleware=[MemoryMiddleware(history)], checkpointer=InMemorySaver())
+    agent.invoke(asking("my PIN is 4711"), THREAD)
+    history.clear()
+    assert set(agent.invoke(asking("hello"), THREAD)) == {"messages"}
+    assert texts(history.messages) == ["hello", "OK."]
+
+
+def test_a_middleware_that_edits_messages_has_to_come_after_ours():
+    @wrap_model_call
+    def redact(request, handler):
+        return handler(request.override(messages=[HumanMessage("redacted")]))
+
+    model = ScriptedModel()
+    with pytest.raises(UsageError, match="before it"):
+        create_agent(model, middleware=[redact, MemoryMiddleware([])]).invoke(asking("secret"))
+    create_agent(model, middleware=[MemoryMiddleware([]), redact]).invoke(asking("secret"))
+    assert [texts(request[1:]) for request in model.requests] == [["redacted"]]

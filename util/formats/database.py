@@ -37,7 +37,7 @@ def read_database(source: str | Path, skipped: Skipped) -> Iterator[Conversation
             for table in _history_tables(connection, shown):
                 yield from _read_table(connection, table, time, skipped)
     except ImportError as error:
-        extra = "longtalk[postgres]" if url.drivername.startswith("postgres") else error.name
+        extra = "longtalk's extra [postgres]" if url.drivername.startswith("postgres") else error.name
         raise FormatError(f"Reading {shown} needs a driver. Install {extra}.") from None
     except SQLAlchemyError as error:
         cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")

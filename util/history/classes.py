@@ -3,8 +3,10 @@
 import copy
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Self
+from weakref import WeakValueDictionary
 
 # The one import of this base class, which langchain-core 2.0 is due to remove.
 from langchain_core.chat_history import BaseChatMessageHistory as BaseChatMessageHistory
@@ -17,6 +19,10 @@ from util.history.seeds import MessageLike, read_seeds
 from util.history.session import Session
 from util.history.stores import Location, is_json_path, open_store
 from util.history.stores.memory import MemoryStore
+from util.history.turn_lock import between_turns
+
+# A history that was given no id lives only as long as someone holds it.
+_nameless: WeakValueDictionary[str, MemoryStore] = WeakValueDictionary()
 
 
 class LoggedHistory(BaseChatMessageHistory):
@@ -44,11 +50,14 @@ class LoggedHistory(BaseChatMessageHistory):
 
     def clear(self) -> None:
         """Erase everything in the session, for good."""
-        clear_log(self._session.log)
+        log = self._session.log
+        with between_turns(log) if log.stamp() else nullcontext():
+            clear_log(log)
 
     def undo(self) -> list[BaseMessage]:
         """Hide the last turn and return its messages. Straight after a /clear, reverse that instead."""
-        return [entry.message for entry in self._session.undo()]
+        with between_turns(self._session.log):
+            return [entry.message for entry in self._session.undo()]
 
     def fork(self, session_id: str | None = None) -> Self:
         """An independent copy, in the same store, under a new id."""
@@ -65,8 +74,12 @@ class InMemoryChatMessageHistory(LoggedHistory):
     """A history in memory. With a `session_id`, the whole process shares it."""
 
     def __init__(self, messages: Iterable[MessageLike] = (), *, session_id: str | None = None) -> None:
-        # Nobody can ask for a nameless history again, so no registry keeps it alive.
-        super().__init__(MemoryStore() if session_id is None else open_store("memory"), session_id)
+        if session_id is None:
+            session_id = new_session_id()
+            _nameless[session_id] = store = MemoryStore()
+            super().__init__(store, session_id)
+        else:
+            super().__init__(_nameless.get(session_id) or open_store("memory"), session_id)
         self.add_messages(list(messages))
 
     def fork(self, session_id: str | None = None) -> Self:

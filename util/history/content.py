@@ -37,9 +37,11 @@ def make_record(
 
     text = text_of(data["content"])
     stored = {"ref": ref, "chars": len(text)}
-    if isinstance(data["content"], str) and len(to_json(text)) > 2 * END_BYTES:
-        stored["head"] = _chars_within(text[:END_BYTES])
-    data.update(dict.fromkeys(large), content=_ends(text))
+    ends = _ends(text)
+    blocks = [] if isinstance(data["content"], str) else data["content"]
+    if all(isinstance(block, dict) and block.get("type") == "text" for block in blocks):
+        stored["head"] = len(text) if ends is text else _chars_within(text[:END_BYTES])
+    data.update(dict.fromkeys(large), content=ends)
     return MessageRecord(record_id, time, message, stored, estimate)
 
 

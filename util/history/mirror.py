@@ -15,6 +15,7 @@ from langchain_core.messages import BaseMessage
 from util.errors import UsageError
 from util.history.classes import BaseChatMessageHistory, LoggedHistory
 from util.history.erase import clear_log
+from util.history.log import new_session_id
 from util.history.seeds import read_seeds
 from util.history.session import Session
 from util.history.stores.memory import MemoryStore
@@ -22,7 +23,7 @@ from util.history.stores.memory import MemoryStore
 AnyHistory = BaseChatMessageHistory | list[Any]
 HistorySource = AnyHistory | Callable[[str], AnyHistory]
 
-MIRRORS_KEPT = 64
+MIRRORS_KEPT = 256
 
 _lock = threading.Lock()
 _in_use: WeakValueDictionary[Hashable, "Mirror"] = WeakValueDictionary()
@@ -63,7 +64,7 @@ def messages_of(history: AnyHistory) -> list[BaseMessage]:
 
 class Mirror(Session):
     def __init__(self, history: AnyHistory, owner: object) -> None:
-        super().__init__(MemoryStore().log("mirror"))
+        super().__init__(MemoryStore().log(new_session_id()))
         self._owner = owner  # held, so that no other object can get its id
         self.history = history
         self._mirrored: list[tuple[str, object]] = []

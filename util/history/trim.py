@@ -6,7 +6,10 @@ from langchain_core.messages import BaseMessage, trim_messages
 
 from util.errors import UsageError
 from util.history.classes import LoggedHistory
+from util.history.entry import Entry
 from util.history.mirror import AnyHistory, messages_of, session_of
+from util.history.session import Session
+from util.history.turn_lock import between_turns
 
 
 def trim_history(history: AnyHistory, max_messages: int = 20) -> None:
@@ -18,7 +21,10 @@ def trim_history(history: AnyHistory, max_messages: int = 20) -> None:
     if not isinstance(max_messages, int) or max_messages < 1:
         raise UsageError(f"max_messages is {max_messages!r}. Give a whole number, 1 or more.")
     if isinstance(history, LoggedHistory):
-        _hide_start(history, max_messages)
+        session = session_of(history)
+        if session.head().view.total > max_messages:
+            with between_turns(session.log):
+                _hide_start(session, max_messages)
         return
     messages = messages_of(history)
     lead = int(bool(messages) and messages[0].type == "system")
@@ -34,12 +40,9 @@ def trim_history(history: AnyHistory, max_messages: int = 20) -> None:
         history.add_messages(messages[:lead] + messages[end:])
 
 
-def _hide_start(history: LoggedHistory, max_messages: int) -> None:
-    session = session_of(history)
+def _hide_start(session: Session, max_messages: int) -> None:
     view = session.head().view
-    if view.total <= max_messages:
-        return
-    entries = []
+    entries: list[Entry] = []
     asked = False
     for entry in session.backwards():
         if entry.id == view.lead or (asked and len(entries) > max_messages):

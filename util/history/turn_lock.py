@@ -3,6 +3,8 @@
 import random
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 
 from util import flow
 from util.errors import SessionBusyError
@@ -11,6 +13,13 @@ from util.notices import logger
 
 DEFAULT_WAIT_SECONDS = 60.0
 QUIET_SECONDS = 1.0
+
+_held: ContextVar[frozenset[str]] = ContextVar("held", default=frozenset())
+
+
+def between_turns(log: Log) -> AbstractContextManager[None]:
+    """For a change that must not land in the middle of a turn, unless that turn makes it itself."""
+    return nullcontext() if log.place in _held.get() else TurnLock(log)
 
 
 class TurnLock:
@@ -30,6 +39,7 @@ class TurnLock:
     async def __aenter__(self) -> None:
         try:
             await self._acquire()
+            _held.set(_held.get() | {self._log.place})
         except BaseException:
             await self.__aexit__()  # a cancellation can arrive just as the lock does
             raise
@@ -37,6 +47,7 @@ class TurnLock:
     async def __aexit__(self, *_: object) -> None:
         release, self._release = self._release, None
         if release:
+            _held.set(_held.get() - {self._log.place})
             await flow.call(release)
 
     async def _acquire(self) -> None:

@@ -19,6 +19,8 @@ SHARES = 3
 # Stored text longer than this for each token of the budget can't fit, so its middle is never read.
 CHARS_PER_TOKEN = 8
 
+_BREAKS = ("\n", "。", ". ")
+
 
 @dataclass(frozen=True)
 class Text:
@@ -33,18 +35,14 @@ class Text:
         return cls(text, text, len(text))
 
     def clipped(self, chars: int, stored_as: int | None = None) -> str:
-        """At most `chars` long, cut at line ends where that costs little."""
+        """At most `chars` long, cut at line ends, or else sentence ends, where that costs little."""
         if self.length <= chars and len(self.head) == self.length:
             return self.head
         room = chars - len(self._marker(self.length, stored_as))
         if room < 0:
             return self.head[: max(0, chars - 1)] + "…"
-        head = self.head[: room - room // 2]
-        tail = self.tail[max(0, len(self.tail) - room // 2) :]
-        if (end := head.rfind("\n")) > len(head) // 2:
-            head = head[:end]
-        if 0 <= (start := tail.find("\n")) < len(tail) // 2:
-            tail = tail[start + 1 :]
+        head = _up_to_break(self.head[: room - room // 2])
+        tail = _from_break(self.tail[max(0, len(self.tail) - room // 2) :])
         return head + self._marker(len(head), stored_as) + tail
 
     def _marker(self, shown: int, stored_as: int | None) -> str:
@@ -108,7 +106,10 @@ class Clipper:
         return entry.record.stored is not None and entry.chars > most
 
     def _source(self, entry: Entry) -> tuple[BaseMessage, Text]:
-        if self._is_vast(entry) and (ends := kept_ends(entry.record)):
+        ends = kept_ends(entry.record)
+        if ends and len(ends[0]) == entry.chars:  # only an artifact lies beside the log
+            return plain(entry.inline), Text.whole(encodable(ends[0]))
+        if ends and self._is_vast(entry):
             return plain(entry.inline), Text(encodable(ends[0]), encodable(ends[1]), entry.chars)
         message = plain(entry.message)
         return message, Text.whole(text_of(message.content))
@@ -121,6 +122,20 @@ def shortened(text: str, tokens: int, meter: Meter) -> str:
         chars = int(chars * min(tokens / size, 0.95))
         text = whole.clipped(chars) if chars > 0 else ""
     return text
+
+
+def _up_to_break(head: str) -> str:
+    for mark in _BREAKS:
+        if (end := head.rfind(mark)) > len(head) // 2:
+            return head[: end + len(mark.strip())]
+    return head
+
+
+def _from_break(tail: str) -> str:
+    for mark in _BREAKS:
+        if 0 <= (start := tail.find(mark)) < len(tail) // 2:
+            return tail[start + len(mark) :]
+    return tail
 
 
 def _side_texts(message: BaseMessage) -> list[str]:

@@ -30,7 +30,7 @@ class Fit(NamedTuple):
     shown: list[Shown]
     history: list[BaseMessage]  # `shown`, repaired
     raw_tokens: int  # of the whole request
-    shrunk: int
+    shrunk_below: int
 
     @property
     def start(self) -> int:
@@ -48,9 +48,9 @@ class Cutter:
     limit: int
     max_messages: int | None
 
-    def measure(self, shown: list[Shown], shrunk: int = 0) -> Fit:
+    def measure(self, shown: list[Shown], shrunk_below: int = 0) -> Fit:
         history = repair([message for _, message in shown])
-        return Fit(shown, history, self.meter.raw([self.system, *history]) + self.tool_tokens, shrunk)
+        return Fit(shown, history, self.meter.raw([self.system, *history]) + self.tool_tokens, shrunk_below)
 
     def size(self, fit: Fit) -> int:
         return self.meter.corrected(fit.raw_tokens)
@@ -58,20 +58,20 @@ class Cutter:
     def fits(self, fit: Fit, limit: int) -> bool:
         return self.size(fit) <= limit and len(fit.history) < (self.max_messages or math.inf)
 
-    def hold(self, entries: Sequence[Entry], shrunk: int, limit: int) -> Fit | None:
+    def hold(self, entries: Sequence[Entry], shrunk_below: int, limit: int) -> Fit | None:
         """All the entries within `limit`, with old large ones shortened if need be; else None."""
-        fit = self._show(entries, shrunk)
+        fit = self._show(entries, shrunk_below)
         if not entries or self.fits(fit, limit):
             return fit
-        fit = self._shrink(entries, shrunk)
+        fit = self._shrink(entries, shrunk_below)
         return fit if self.fits(fit, limit) else None
 
-    def jump(self, entries: Sequence[Entry], shrunk: int, allowance: int, keep_previous: bool) -> Fit:
+    def jump(self, entries: Sequence[Entry], shrunk_below: int, allowance: int, keep_previous: bool) -> Fit:
         """Drop the oldest turns, down to a part of `allowance`.
 
         The current turn may go past that, up to the limit; with `keep_previous` so may the turn before it.
         """
-        fit = self._shrink(entries, shrunk)
+        fit = self._shrink(entries, shrunk_below)
         question = question_index(fit.shown)
         earlier, turn = fit.shown[:question], self._fit_turn(fit.shown[question:])
         spare = self._after_jump(allowance) - self.size(self.measure(turn))
@@ -83,29 +83,31 @@ class Cutter:
             kept = _newest(kept, most - 1 - len(turn), len, "human")
         if not kept and earlier:
             previous = earlier[question_index(earlier) :]
-            if self.fits(self.measure(previous + turn), self.limit if keep_previous else allowance):
-                kept = previous
+            # If its tool steps don't fit, its question and answer are still what a follow-up refers to.
+            choices = (previous, previous[:1] + previous[1:][-1:])
+            limit = self.limit if keep_previous else allowance
+            kept = next((each for each in choices if self.fits(self.measure(each + turn), limit)), [])
         # Repairs and a caller's counter can make the whole larger than its parts.
-        while not self.fits(cut := self.measure(kept + turn, fit.shrunk), self.limit) and kept:
+        while not self.fits(cut := self.measure(kept + turn, fit.shrunk_below), self.limit) and kept:
             kept = _newest(kept, len(kept) - 1, len, "human")
         return cut
 
-    def _show(self, entries: Sequence[Entry], shrunk: int) -> Fit:
-        """The entries, those below the id `shrunk` in their short form. The question is never shortened."""
+    def _show(self, entries: Sequence[Entry], shrunk_below: int) -> Fit:
+        """The entries, the older ones in their short form. The question is never shortened."""
         question, form = last_turn(entries)[:1], self.clipper.form
-        shown = [(entry, form(entry, entry.id < shrunk and entry not in question)) for entry in entries]
-        return self.measure(shown, shrunk)
+        shown = [(entry, form(entry, entry.id < shrunk_below and entry not in question)) for entry in entries]
+        return self.measure(shown, shrunk_below)
 
-    def _shrink(self, entries: Sequence[Entry], shrunk: int) -> Fit:
+    def _shrink(self, entries: Sequence[Entry], shrunk_below: int) -> Fit:
         """Shorten what is large and old. Of the current turn, only as much as will let it go on."""
         turn = last_turn(entries)
-        shrunk = max(shrunk, turn[0].id)
+        shrunk_below = max(shrunk_below, turn[0].id)
         for entry in turn:
-            if entry.role == "ai" and entry.id > shrunk:
-                if self.size(self._show(turn, shrunk)) <= self._after_jump(self.limit):
+            if entry.role == "ai" and entry.id > shrunk_below:
+                if self.size(self._show(turn, shrunk_below)) <= self._after_jump(self.limit):
                     break
-                shrunk = entry.id
-        return self._show(entries, shrunk)
+                shrunk_below = entry.id
+        return self._show(entries, shrunk_below)
 
     def _after_jump(self, limit: int) -> int:
         fixed = self.size(self.measure([]))

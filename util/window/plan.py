@@ -9,12 +9,12 @@ from langchain_core.messages import SystemMessage
 from util.errors import BudgetError
 from util.history.entry import Entry
 from util.history.head import Cut, Head
-from util.window.clip import Clipper, shortened
+from util.window.clip import shortened
 from util.window.count import Meter
 from util.window.cut import Cutter, Fit, Shown, last_turn, question_index
 from util.window.plain import encodable, joined
 from util.window.prompt import pins_section, summary_section
-from util.window.strategy import Strategy
+from util.window.rules import Rules
 from util.window.window import Window
 
 # While reading backwards, the size so far is checked once in this many messages.
@@ -61,23 +61,12 @@ class Plan:
 class Planner:
     """Plans windows for one state of a session."""
 
-    def __init__(
-        self,
-        head: Head,
-        prompt: str,
-        pins: Sequence[str],
-        tools: str,
-        strategy: Strategy,
-        meter: Meter,
-        clipper: Clipper,
-        budget: int,
-        max_messages: int | None,
-    ) -> None:
-        self.head, self.strategy, self.clipper = head, strategy, clipper
-        self.budget, self.max_messages = budget, max_messages
-        self.prompt, self.pins = prompt, pins_section(pins)
-        self.limit = meter.usable(budget)
-        self.tool_tokens = meter.raw([_system_message(tools)]) if tools else 0
+    def __init__(self, rules: Rules, head: Head, prompt: str) -> None:
+        self.rules, self.head, self.prompt = rules, head, prompt
+        self.pins = pins_section([*rules.shared_pins, *head.state.pins])
+        meter = Meter(rules.token_counter, head.usage.scale)
+        self.limit = meter.usable(rules.budget)
+        self.tool_tokens = meter.raw([_system_message(rules.tools)]) if rules.tools else 0
         fixed = meter.raw([self._system("")]) + self.tool_tokens
         # A correction that left no room would stand for ever, as no further reply could correct it.
         self.meter = (
@@ -85,14 +74,14 @@ class Planner:
         )
         self.room = self.limit - self.meter.corrected(fixed)
         if self.room < 1:
-            given = ["the system prompt", *["the pinned facts"] * bool(pins), *["the tools"] * bool(tools)]
+            parts = {"the system prompt": True, "the pinned facts": self.pins, "the tools": rules.tools}
+            given = [name for name in parts if parts[name]]
             raise BudgetError(
-                f"The budget of {budget:,} tokens can't hold {' and '.join(given)} "
+                f"The budget of {rules.budget:,} tokens can't hold {' and '.join(given)} "
                 f"({self.meter.corrected(fixed):,} tokens) and a question. Raise the budget, or shorten them."
             )
-        self.limits = f"{budget}/{max_messages or '-'}/{strategy.largest_recall}"
-        # Under other limits the old start means nothing: a larger window may hold older messages again.
-        self.cut = head.cut if head.cut.limits == self.limits else Cut()
+        # Under other limits the window starts afresh: a larger one may hold older messages again.
+        self.cut = head.cut if head.cut.limits == rules.limits else Cut()
 
     def wanted(self) -> Callable[[Entry], bool]:
         """For reading backwards: true back to the window's start, or until no more could possibly fit."""
@@ -108,7 +97,7 @@ class Planner:
             batch.append(entry)
             if len(batch) == due:
                 due = _BATCH
-                tokens += self.meter.count([self.clipper.form(each, shrunk=True) for each in batch])
+                tokens += self.meter.count([self.rules.clipper.form(each, shrunk=True) for each in batch])
                 batch.clear()
             return True
 
@@ -131,10 +120,15 @@ class Planner:
 
         summary = self._summary()
         cutter = self._cutter(summary)
-        allowance = self.limit - self.strategy.recall_tokens(self.room)
+        allowance = self.limit - self.rules.strategy.recall_tokens(self.room)
         fit = None if whole else cutter.hold(entries, cut.shrunk, allowance)
         fit = fit or cutter.jump(entries, cut.shrunk, allowance, keeps_previous(last_turn(entries)[0]))
         return self._plan(cutter, fit, fit.start or cut.start, summary, total)
+
+    def recall_tokens(self, plan: Plan) -> int:
+        strategy = self.rules.strategy
+        most = strategy.largest_recall if strategy.recall_first else strategy.recall_tokens(self.room)
+        return min(plan.free, most) if plan.absent and plan.turn else 0
 
     def window(self, plan: Plan, fit: Fit, recalled: tuple[int, ...] = ()) -> Window:
         """The window that sends `fit`, which is the plan's own or that with excerpts."""
@@ -161,7 +155,7 @@ class Planner:
             system=cutter.system,
             history=fit.history,
             tokens=cutter.size(fit),
-            budget=self.budget,
+            budget=self.rules.budget,
             shown=len(lead + ids),
             summarised=summarised,
             left_out=plan.absent - summarised,
@@ -171,14 +165,14 @@ class Planner:
         )
 
     def _plan(self, cutter: Cutter, fit: Fit, start: int, summary: str, total: int) -> Plan:
-        cut = Cut(start, fit.shrunk, self.limits) if start or fit.shrunk else Cut()
+        cut = Cut(start, fit.shrunk_below, self.rules.limits) if start or fit.shrunk_below else Cut()
         return Plan(cutter, fit, cut, summary, max(0, total - len(fit.shown)))
 
     def _summary(self) -> str:
-        if not (self.strategy.summarises and self.head.summary.text):
+        if not (self.rules.strategy.summarises and self.head.summary.text):
             return ""
         # Twice its share, so that a small correction of the count doesn't clip it differently each turn.
-        most = 2 * self.strategy.summary_tokens(self.room)
+        most = 2 * self.rules.strategy.summary_tokens(self.room)
         section = summary_section(shortened(self.head.summary.text, most, self.meter))
         return section if self.meter.count_text(section) <= self.room // 2 else ""
 
@@ -187,7 +181,9 @@ class Planner:
 
     def _cutter(self, summary: str) -> Cutter:
         system = self._system(summary)
-        return Cutter(system, self.tool_tokens, self.meter, self.clipper, self.limit, self.max_messages)
+        return Cutter(
+            system, self.tool_tokens, self.meter, self.rules.clipper, self.limit, self.rules.max_messages
+        )
 
 
 @lru_cache(maxsize=64)

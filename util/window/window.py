@@ -21,9 +21,12 @@ COLOURS = {
 
 @dataclass(frozen=True)
 class Window:
-    """One request. Each message of the history is counted once: `shown`, `summarised` or `left_out`."""
+    """One request. Each message of the history is counted once: `shown`, `summarised` or `left_out`.
 
-    system: SystemMessage
+    Later windows share its message objects, so copy one before changing it.
+    """
+
+    system: SystemMessage = field(repr=False)
     history: list[BaseMessage] = field(repr=False)
     tokens: int
     budget: int
@@ -47,10 +50,10 @@ class Window:
         return {name: parts[name] for name in COLOURS}
 
     def __str__(self) -> str:
-        recalled = f", {len(self.recalled):,} recalled" if self.recalled else ""
+        recalled = f" {len(self.recalled):,} of the older ones are recalled." if self.recalled else ""
         return (
             f"{self.tokens:,} of {self.budget:,} tokens. Messages: {self.shown:,} in the window, "
-            f"{self.summarised:,} summarised, {self.left_out:,} left out{recalled}."
+            f"{self.summarised:,} summarised, {self.left_out:,} left out.{recalled}"
         )
 
     def _repr_html_(self) -> str:
@@ -65,3 +68,16 @@ class Window:
             for name, tokens in self.parts.items()
         )
         return f'<div style="max-width:720px"><div>{bar}</div>{legend}<br>{html.escape(str(self))}</div>'
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A session's messages by role, the tokens that providers reported for it, and its window."""
+
+    messages: dict[str, int]
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    summary_input_tokens: int
+    summary_output_tokens: int
+    window: Window

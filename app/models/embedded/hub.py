@@ -17,6 +17,9 @@ from util.notices import report_progress
 ANSWER_SECONDS = 8.0
 _WORTH_A_PROGRESS_BAR = 10_000_000
 
+# In a notebook without widgets, importing the hub's progress bars warns; we never show them.
+warnings.filterwarnings("ignore", "IProgress not found")
+
 
 class UnavailableError(ModelError):
     """The hub won't give this model. The message is the cause alone."""

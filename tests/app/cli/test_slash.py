@@ -132,3 +132,11 @@ def test_compact_summary_and_context(chat, endpoint):
     assert all(
         f" {part} " in out for part in ("system", "pins", "summary", "recalled", "recent", "tools", "free")
     )
+
+
+def test_context_shows_what_a_question_would_recall_and_what_the_last_one_did(chat, endpoint):
+    create_history([("human", "My locker is 417"), *small_talk(40)], "file", "s")
+    flags = ["--budget=1000", "--no-tools", "--strategy=retrieve"]
+    assert "417" in chat("/context full Which locker?", flags=flags).out
+    assert endpoint.requests == []
+    assert "are recalled" in chat("Which locker?", "/context", flags=flags).out

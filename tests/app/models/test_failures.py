@@ -19,6 +19,7 @@ from util.errors import (
     ContentRefusedError,
     ContextOverflowError,
     ModelError,
+    RequestRefusedError,
     ToolsRefusedError,
     TransientModelError,
 )
@@ -153,7 +154,7 @@ def test_insufficient_quota_on_dashscope_means_wait(server, model_of):
         (error(400, "the valid range of max_tokens is [1, 8192]"), ModelError, "max_tokens."),
         (error(400, "Range of max_tokens should be [1, 8192]"), ModelError, "max_tokens."),
         (error(400, "max_tokens=9000 cannot be greater than max_model_len=8192"), ModelError, "max_tokens."),
-        (error(400, "Something new"), ModelError, "400: Something new"),
+        (error(400, "Something new"), RequestRefusedError, "400: Something new"),
         (error(400, "gemma3:1b does not support tools"), ToolsRefusedError, "--no-tools"),
         (error(404, "No endpoints found that support tool use."), ToolsRefusedError, "--no-tools"),
         (

@@ -94,3 +94,8 @@ def test_trimming_is_in_place_and_spares_the_system_message_tool_pairs_and_the_t
     history, read = holder(kind, [SystemMessage("s"), HumanMessage("1"), call(), result("r"), *rest])
     trim_history(history, max_messages=most)
     assert " ".join(text or "." for text in texts(read())) == kept
+
+
+def test_a_memory_history_can_be_opened_again_by_the_id_that_it_was_given():
+    history = create_history([("human", "Hi")])
+    assert open_history("memory", history.session_id).messages == history.messages

@@ -131,7 +131,9 @@ class PostgreSQL:
             # The ping replaces connections that a restart of the server broke.
             return create_engine(url, pool_pre_ping=True, **_ENGINE_OPTIONS)
         except ImportError:
-            raise StorageError("PostgreSQL needs a driver. Run: pip install 'longtalk[postgres]'") from None
+            raise StorageError(
+                "PostgreSQL needs a driver. Install longtalk with its extra [postgres]."
+            ) from None
 
     def prepare(self, connection: Connection) -> None:
         encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()

@@ -112,7 +112,7 @@ def test_a_wrong_location_is_refused_without_showing_its_password(location, advi
 def test_a_missing_driver_names_the_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     history = open_history("sql", "s", f"postgresql:///chats?host={tmp_path}")
-    assert "longtalk[postgres]" in complaint_of(lambda: history.messages)
+    assert "extra [postgres]" in complaint_of(lambda: history.messages)
 
 
 def test_a_failure_to_connect_gives_the_cause_and_no_password(postgres, tmp_path):

@@ -1,0 +1,71 @@
+"""What all turns of a chain share: its settings, and what it has learned of the model."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
+
+from app.reply import Explained
+from app.toolbox import Toolbox
+from util import limits
+from util.errors import UsageError
+from util.history.session import Session
+from util.memory import Memory
+from util.notices import logger
+from util.window.rules import check_count
+
+DEFAULT_TOOL_ROUNDS = 32
+GUESS_SECONDS = 3600
+
+
+class Agent:
+    def __init__(
+        self,
+        model: BaseChatModel,
+        summary_model: BaseChatModel,
+        tools: Sequence[Any],
+        budget: int | None,
+        max_tool_rounds: int,
+        memory_options: dict[str, Any],
+    ) -> None:
+        if not isinstance(model, Runnable):
+            raise UsageError(f"The model is a {type(model).__name__}. Give a LangChain chat model.")
+        check_count("budget", budget)
+        Memory([], **memory_options)  # so that a wrong option fails now, not in a turn
+        self.model = model
+        self.toolbox = Toolbox(tools)
+        self.max_tool_rounds = max_tool_rounds
+        self.model_with_tools = self._bind_tools()
+        self._budget = budget
+        self._memory_options = {"summary_model": Explained(summary_model), **memory_options}
+        self._guesses: dict[str, tuple[int, float]] = {}  # session: budget, and when it lapses
+
+    def memory(self, session: Session, most: int | None = None, **changes: Any) -> Memory:
+        guess, lapses = self._guesses.get(session.log.place, (0, 0))
+        caps = (limits.budget_for(self.model, self._budget), most, guess if lapses > time.monotonic() else 0)
+        tools = self.toolbox.schemas if self.model_with_tools else ()
+        options = self._memory_options | changes
+        return Memory(session, tools=tools, budget=min(filter(None, caps)), **options)  # type: ignore[arg-type]
+
+    def lower_budget(self, session: Session, tokens: int) -> None:
+        """For one session and for a while: what overflowed may have been its content, such as an image."""
+        now = time.monotonic()
+        current = {place: guess for place, guess in list(self._guesses.items()) if guess[1] > now}
+        self._guesses = current | {session.log.place: (tokens, now + GUESS_SECONDS)}
+
+    def give_up_tools(self) -> None:
+        self.model_with_tools = None
+        logger.warning("This model can't use tools, so it gets none.")
+
+    def _bind_tools(self) -> Runnable[Any, Any] | None:
+        if not self.toolbox.schemas:
+            return None
+        try:
+            if (getattr(self.model, "profile", None) or {}).get("tool_calling") is not False:
+                return self.model.bind_tools(self.toolbox.tools)
+        except (NotImplementedError, AttributeError):
+            pass
+        self.give_up_tools()
+        return None

@@ -1,0 +1,101 @@
+"""What to do when the model fails: wait, shrink the window, send less, or give up."""
+
+import random
+
+from app.agent import Agent
+from util import flow, limits
+from util.errors import (
+    BudgetError,
+    ContentRefusedError,
+    ContextOverflowError,
+    ModelError,
+    RequestRefusedError,
+    ToolsRefusedError,
+    TransientModelError,
+)
+from util.history.session import Session
+from util.memory import Memory, Window
+from util.notices import logger
+
+MOST_WAITS = 3
+FIRST_WAIT_SECONDS = 1.0
+LONGEST_WAIT_SECONDS = 60.0
+MOST_SHRINKS = 6
+SHRINK_TO = 0.7
+
+
+class Recovery:
+    """The failures of one turn. `memory` is the one to build the next request from."""
+
+    def __init__(self, agent: Agent, session: Session) -> None:
+        self.memory = agent.memory(session)
+        self._agent = agent
+        self._session = session
+        self._waits = self._shrinks = 0
+        self._guessed_budget: int | None = None
+        self._isolated = False
+
+    async def after(self, error: ModelError, window: Window) -> None:
+        """Return if another request is worth a try; raise if not."""
+        if isinstance(error, TransientModelError):
+            await self._wait(error)
+        elif isinstance(error, ContextOverflowError):
+            self.memory = await flow.call(self._shrunk, error, window)
+        elif isinstance(error, ToolsRefusedError) and self._agent.model_with_tools:
+            self._agent.give_up_tools()
+            self.memory = self._agent.memory(self._session, window.budget)
+        elif isinstance(error, RequestRefusedError) and await flow.call(self._suspects_earlier_messages):
+            logger.warning(
+                "Refused again, so the cause may lie earlier. Trying without the earlier messages."
+            )
+            self._isolated = True
+            self.memory = self._agent.memory(self._session, strategy="trim", max_messages=1)
+        else:
+            await self.give_up(error)
+
+    async def give_up(self, error: ModelError) -> None:
+        if isinstance(error, ContentRefusedError):
+            await flow.call(self._session.withhold_last_turn)
+        raise error
+
+    async def succeeded(self) -> None:
+        """Only an answer proves a guess right, so only now does it outlast the turn."""
+        self._waits = 0
+        if self._guessed_budget:
+            self._agent.lower_budget(self._session, self._guessed_budget)
+        if self._isolated:
+            await flow.call(self._agent.memory(self._session).restart_window)
+
+    async def _wait(self, error: TransientModelError) -> None:
+        seconds = error.retry_after
+        if seconds is None:
+            seconds = FIRST_WAIT_SECONDS * 2**self._waits * random.uniform(0.8, 1.2)
+        self._waits += 1
+        if self._waits > MOST_WAITS or seconds > LONGEST_WAIT_SECONDS:
+            raise error
+        cause = str(error).rpartition(". Try again")[0] or str(error).rstrip(".")
+        logger.warning("%s. Waiting %.0f s for retry %d of %d.", cause, seconds, self._waits, MOST_WAITS)
+        await flow.sleep(seconds)
+
+    def _shrunk(self, error: ContextOverflowError, window: Window) -> Memory:
+        self._shrinks += 1
+        budget = limits.request_limit(self._agent.model)
+        if budget is None or budget >= window.tokens:
+            # No limit was named, or our count is too low by an unknown amount.
+            budget = self._guessed_budget = max(int(window.tokens * SHRINK_TO), 1)
+        memory = self._agent.memory(self._session, budget)
+        try:
+            memory.preview(recall=False)
+        except BudgetError:
+            raise error from None
+        if self._shrinks > MOST_SHRINKS:
+            raise error
+        logger.info("The request was too large; trying again within %d tokens", budget)
+        return memory
+
+    def _suspects_earlier_messages(self) -> bool:
+        """Whether the turn before failed too. One bad message would fail every request that holds it."""
+        if self._isolated:
+            return False
+        before = self._session.last_turn(self._session.last_turn()[0].id)
+        return bool(before) and before[-1].role != "ai"
