@@ -1,0 +1,128 @@
+"""What has been released stays. Add to these lists; never take from them."""
+
+import importlib
+import inspect
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+
+import app
+import util
+from app.chain import create_chain, run_agent
+from app.cli.main import longtalk
+from app.cli.slash import COMMANDS
+from app.tools import file_tools
+from util.history import (
+    FileSystemChatMessageHistory,
+    InMemoryChatMessageHistory,
+    create_history,
+    open_history,
+    trim_history,
+)
+from util.memory import Memory
+from util.middleware import MemoryMiddleware
+
+NAMES = {
+    "app.chain": "SYSTEM_PROMPT create_chain run_agent",
+    "app.models": "configured_model",
+    "app.tools": "file_tools",
+    "util.errors": "BudgetError ContentRefusedError ContextOverflowError FormatError LongtalkError "
+    "ModelError SessionBusyError StorageError TransientModelError UsageError",
+    "util.history": "FileSystemChatMessageHistory InMemoryChatMessageHistory create_history open_history "
+    "trim_history",
+    "util.memory": "Memory Stats Window",
+    "util.middleware": "MemoryMiddleware",
+}
+PARAMETERS = {
+    create_chain: "model history system tools strategy budget max_messages token_counter summary_model "
+    "embeddings max_tool_rounds",
+    run_agent: "task history model",
+    file_tools: "folder",
+    open_history: "storage session_id location",
+    create_history: "messages storage session_id location",
+    trim_history: "history max_messages",
+    FileSystemChatMessageHistory: "file_path session_id user_id",
+    InMemoryChatMessageHistory: "messages session_id",
+    Memory: "history system tools strategy budget max_messages token_counter summary_model embeddings "
+    "shared_pins clip_chars lock_timeout",
+    MemoryMiddleware: "history budget history_tools",
+}
+ATTRIBUTES = [
+    (create_history, "session_id messages add_messages clear undo fork"),
+    (
+        lambda: Memory([]),
+        "turn add aadd window awindow preview stats system summary compact restart_window pins remember "
+        "forget check_pin history_tools",
+    ),
+    (
+        lambda: Memory([]).window(),
+        "messages system history tokens budget parts shown summarised left_out ids recalled",
+    ),
+    (
+        lambda: Memory([]).stats(),
+        "messages input_tokens output_tokens cached_tokens summary_input_tokens summary_output_tokens window",
+    ),
+]
+STORE = "--storage --location"
+MODEL = "-m --model --base-url --context-window"
+SESSION = f"{STORE} {MODEL} --session --strategy --budget --max-messages --no-stream"
+TALK = f"{SESSION} -c --continue --system -f --file --summary-model --embeddings --clip-chars --no-tools"
+FLAGS = {
+    "": f"{TALK} --version",
+    "chat": TALK,
+    "cooking": f"{SESSION} --lang",
+    "doctor": f"{STORE} {MODEL} --json",
+    "sessions": f"{STORE} --json",
+    "show": f"{STORE} --json",
+    "search": f"{STORE} --json --limit",
+    "import": f"{STORE} --json",
+    "export": f"{STORE} --all --format -o --output",
+    "delete": f"{STORE} -y --yes",
+}
+SLASH = (
+    "help context stats history summary compact remember memories forget undo retry clear system model "
+    "attach sessions resume search rename fork export exit quit"
+)
+
+
+def test_the_exported_names_are_exactly_the_listed_ones():
+    found = {}
+    for package in (app, util):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not module.name.endswith("__main__"):
+                loaded = importlib.import_module(module.name)
+                found[module.name] = {
+                    name for name in vars(loaded).get("__all__", ()) if getattr(loaded, name)
+                }
+    assert {name: names for name, names in found.items() if names} == {
+        module: set(names.split()) for module, names in NAMES.items()
+    }
+
+
+@pytest.mark.parametrize("function", PARAMETERS)
+def test_parameters_keep_their_names_and_order(function):
+    promised = PARAMETERS[function].split()
+    assert list(inspect.signature(function).parameters)[: len(promised)] == promised
+
+
+@pytest.mark.parametrize(("make", "names"), ATTRIBUTES)
+def test_attributes_stay(make, names):
+    assert set(names.split()) <= set(dir(make()))
+
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_commands_keep_their_flags(name):
+    command = longtalk.commands[name] if name else longtalk
+    assert set(FLAGS[name].split()) <= {flag for option in command.params for flag in option.opts}
+
+
+def test_slash_commands_stay():
+    assert set(SLASH.split()) <= {command.name for command in COMMANDS}
+
+
+def test_the_public_modules_import_without_a_warning():
+    imports = "; ".join(f"from {module} import *" for module in NAMES)
+    done = subprocess.run([sys.executable, "-W", "error", "-c", imports], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
