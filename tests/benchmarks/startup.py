@@ -1,0 +1,92 @@
+"""How long the command keeps a person waiting, beside `llm` and the import that it can't avoid.
+
+python -m tests.benchmarks.startup [ROUNDS]
+
+Needs the `bench` dependency group. Times are medians of interleaved runs of whole processes.
+"""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pexpect
+
+from tests.benchmarks.storage_turns import as_messages, batches
+from tests.support.server import MockServer
+from util.history import create_history
+
+PROGRAMS = Path(sys.executable).parent
+LONGTALK = str(PROGRAMS / "longtalk")
+SESSIONS, MESSAGES_EACH = 5000, 40
+
+
+def finished(*command):
+    def seconds():
+        began = time.perf_counter()
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+        return time.perf_counter() - began
+
+    return seconds
+
+
+def prompt_accepts_typing():
+    began = time.perf_counter()
+    with pexpect.spawn(LONGTALK, env={**os.environ, "TERM": "xterm"}) as chat:
+        chat.delaybeforesend = None
+        chat.expect("mock")  # the status line, drawn with the prompt
+        chat.send("zq")
+        chat.expect("zq")
+        return time.perf_counter() - began
+
+
+def main(rounds):
+    with tempfile.TemporaryDirectory() as home, MockServer() as server:
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ.update(
+            LONGTALK_HOME=home, LLM_USER_PATH=home, OPENAI_BASE_URL=server.url, OPENAI_MODEL="mock"
+        )
+        many = str(Path(home, "many"))
+        for number in range(SESSIONS):
+            create_history(as_messages(next(batches(MESSAGES_EACH))), "file", f"s{number}", many)
+        contenders = {
+            "llm": finished(PROGRAMS / "llm", "--help"),
+            "import": finished(sys.executable, "-c", "from langchain_openai import ChatOpenAI"),
+            "help": finished(LONGTALK, "--help"),
+            "prompt": prompt_accepts_typing,
+            "question": finished(LONGTALK, "Hello there"),
+            "sessions": finished(LONGTALK, "sessions", "--location", many),
+            "common": finished(LONGTALK, "search", "ginger", "--location", many),
+            "rare": finished(LONGTALK, "search", "pork 12345", "--location", many),
+        }
+        times = {name: [] for name in contenders}
+        for _ in range(rounds + 1):  # the first round builds the index
+            for name in random.sample(list(contenders), len(contenders)):
+                times[name].append(contenders[name]())
+    report({name: statistics.median(seconds[1:]) for name, seconds in times.items()})
+
+
+def report(took):
+    print("| Measure | Seconds | Result | Target |\n|---|---|---|---|")
+    for label, ours, other, target in [
+        ("`--help` ÷ `llm --help`", "help", "llm", 0.15),
+        ("The chat accepts typing ÷ importing `ChatOpenAI`", "prompt", "import", 0.5),
+        ("One question to a local mock ÷ that import", "question", "import", 1.25),
+    ]:
+        ratio = took[ours] / took[other]
+        print(f"| {label} | {took[ours]:.2f} ÷ {took[other]:.2f} | {ratio:.2f} | ≤ {target} |")
+    for label, ours in [
+        (f"`sessions` over {SESSIONS:,} sessions", "sessions"),
+        (f"`search` over their {SESSIONS * MESSAGES_EACH:,} messages, a common word", "common"),
+        ("The same, a rare word", "rare"),
+    ]:
+        added = took[ours] - took["help"]
+        print(f"| {label}, less `--help` | {took[ours]:.2f} − {took['help']:.2f} | {added:.2f} s | ≤ 0.5 s |")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 7)
