@@ -247,8 +247,8 @@ class Memory:
         plan = self._plan(planner, [])
         if plan.cut != planner.head.cut:
             self._save(plan.cut)
-        if plan.turn and plan.turn[0][0].id != self._question:
-            self._begin_turn(*plan.turn[0])
+        if plan.turn and plan.turn[0].entry.id != self._question:
+            self._begin_turn(plan.turn[0].entry, plan.turn[0].message)
         return planner, plan
 
     def _begin_turn(self, question: Entry, form: BaseMessage) -> None:
@@ -297,7 +297,7 @@ class Memory:
     def _recall_for(self, planner: Planner, plan: Plan) -> "Excerpts | None":
         from util.recall.recall import Recall  # numpy loads only if recall is used
 
-        entry, question = plan.turn[0]
+        entry, question, *_ = plan.turn[0]
         earlier = self._session.last_turn(None if entry.id == _UNSTORED_ID else entry.id)
         tokens = planner.recall_tokens(plan)
         # A caller's counter need not add up, so the result is measured, and tried once more with less.

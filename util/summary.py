@@ -151,7 +151,7 @@ class Summariser:
         return request(lines), len(lines)
 
     def _line(self, entry: Entry) -> str:
-        message = self.clipper.form(entry)
+        message = self.clipper.show(entry).message
         speaker = message.name or {"human": "User", "ai": "Assistant"}.get(message.type, "Tool result")
         text = text_of(message.content)
         if isinstance(message, AIMessage):

@@ -23,7 +23,7 @@ def make_record(
     """The record for a message in dict form. Its content is stored first, if it is large."""
     line = to_json(message)
     # Decoded again, so that the record is exactly what a later reader will find.
-    message = json.loads(line)
+    message = json.loads(line.decode())
     if len(line) <= INLINE_BYTES:
         return MessageRecord(record_id, time, message, estimate=estimate)
 

@@ -20,7 +20,7 @@ class Entry:
         self.id = record.id
         self.role = record.role
         # Left to the window, for what it derives from the entry: that then lives as long as a cached tail.
-        self.derived: Any = None
+        self.derived: tuple[object, Any] = (None, None)
 
     @property
     def chars(self) -> int:

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 
@@ -11,6 +11,7 @@ from util.history.entry import Entry
 from util.history.records import text_of
 from util.window.count import Meter
 from util.window.plain import encodable, joined, plain
+from util.window.repair import speaker
 
 DEFAULT_CLIP_CHARS = 10_000
 REFERENCE_CHARS = 320
@@ -20,6 +21,16 @@ SHARES = 3
 CHARS_PER_TOKEN = 8
 
 _BREAKS = ("\n", "。", ". ")
+
+
+class Shown(NamedTuple):
+    """A stored message in the form in which it is sent, with what a turn would otherwise work out again."""
+
+    entry: Entry
+    message: BaseMessage
+    tokens: int  # raw
+    speaker: str
+    identity: str | int
 
 
 @dataclass(frozen=True)
@@ -63,15 +74,20 @@ class Clipper:
         self._readable = readable  # the model has read_output
         self._settings = (meter.counter, budget, clip_chars, readable)
 
-    def form(self, entry: Entry, shrunk: bool = False) -> BaseMessage:
-        if entry.derived is None or entry.derived[0] != self._settings:
-            entry.derived = (self._settings, {})
-        forms: dict[bool, BaseMessage] = entry.derived[1]
-        if shrunk not in forms:
-            forms[shrunk] = self._shrunk(entry) if shrunk else self._full(entry)
-        return forms[shrunk]
+    def show(self, entry: Entry, shrunk: bool = False) -> Shown:
+        settings, forms = entry.derived
+        if settings is not self._settings:
+            forms = forms if settings == self._settings else {}
+            entry.derived = (self._settings, forms)
+        shown: Shown | None = forms.get(shrunk)
+        if shown is None:
+            shown = forms[shrunk] = self._shrunk(entry) if shrunk else self._full(entry)
+        return shown
 
-    def squeezed(self, entry: Entry, tokens: int, chars: int | None = None) -> BaseMessage:
+    def show_as(self, entry: Entry, message: BaseMessage) -> Shown:
+        return Shown(entry, message, self._meter.raw([message]), speaker(message), message.id or entry.id)
+
+    def squeezed(self, entry: Entry, tokens: int, chars: int | None = None) -> Shown:
         """The message within `tokens` by the raw count, or as near as it can come."""
         message, text = self._source(entry)
         chars = chars or max(text.length, *map(len, _side_texts(message)), 1)
@@ -80,26 +96,27 @@ class Clipper:
         for with_media in (True, False):
             length = chars
             while length > 0:
-                clipped = _clip(message, text, length, stored_as, with_media)
-                size = self._meter.raw([clipped])
-                if size <= tokens:
-                    return clipped
-                length = int(length * min(tokens / size, 0.95))
-        return _clip(message, text, 1, stored_as, with_media=False)
+                shown = self.show_as(entry, _clip(message, text, length, stored_as, with_media))
+                if shown.tokens <= tokens:
+                    return shown
+                length = int(length * min(tokens / shown.tokens, 0.95))
+        return self.show_as(entry, _clip(message, text, 1, stored_as, with_media=False))
 
-    def _full(self, entry: Entry) -> BaseMessage:
+    def _full(self, entry: Entry) -> Shown:
         if entry.role == "tool":
             return self.squeezed(entry, self._share, self._clip_chars)
-        message, _ = self._source(entry)
-        if not self._is_vast(entry) and self._meter.raw([message]) <= self._budget:
-            return message
+        if (
+            not self._is_vast(entry)
+            and (whole := self.show_as(entry, plain(entry.message))).tokens <= self._budget
+        ):
+            return whole
         return self.squeezed(entry, self._share)
 
-    def _shrunk(self, entry: Entry) -> BaseMessage:
+    def _shrunk(self, entry: Entry) -> Shown:
         if entry.role == "tool":
             return self.squeezed(entry, self._share, min(REFERENCE_CHARS, self._clip_chars))
-        full = self.form(entry)
-        return full if self._meter.raw([full]) <= self._share else self.squeezed(entry, self._share)
+        full = self.show(entry)
+        return full if full.tokens <= self._share else self.squeezed(entry, self._share)
 
     def _is_vast(self, entry: Entry) -> bool:
         most = self._clip_chars if entry.role == "tool" else self._budget * CHARS_PER_TOKEN

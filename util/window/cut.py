@@ -13,17 +13,13 @@ from langchain_core.messages import BaseMessage, SystemMessage, trim_messages
 
 from util.errors import BudgetError
 from util.history.entry import Entry
-from util.window.clip import Clipper
+from util.window.clip import Clipper, Shown
 from util.window.count import Meter
-from util.window.repair import repair
+from util.window.repair import is_plain_dialogue, repair
 
 FILL_AFTER_JUMP = 0.6
 # A jump by count leaves at least this many messages, or a small max_messages would leave no memory at all.
 FEWEST_AFTER_JUMP = 6
-
-
-# A stored message, and the form in which it is sent.
-Shown = tuple[Entry, BaseMessage]
 
 
 class Fit(NamedTuple):
@@ -34,7 +30,7 @@ class Fit(NamedTuple):
 
     @property
     def start(self) -> int:
-        return self.shown[0][0].id if self.shown else 0
+        return self.shown[0].entry.id if self.shown else 0
 
 
 @dataclass(frozen=True)
@@ -49,8 +45,14 @@ class Cutter:
     max_messages: int | None
 
     def measure(self, shown: list[Shown], shrunk_below: int = 0) -> Fit:
-        history = repair([message for _, message in shown])
-        return Fit(shown, history, self.meter.raw([self.system, *history]) + self.tool_tokens, shrunk_below)
+        _, messages, sizes, speakers, identities = zip(*shown, strict=True) if shown else [()] * 5
+        as_it_is = is_plain_dialogue(speakers, identities)
+        history = list(messages) if as_it_is else repair(messages)
+        if as_it_is and not self.meter.counter:  # our estimate adds up; a caller's counter may not
+            tokens = self.meter.raw([self.system]) + sum(sizes)
+        else:
+            tokens = self.meter.raw([self.system, *history])
+        return Fit(shown, history, tokens + self.tool_tokens, shrunk_below)
 
     def size(self, fit: Fit) -> int:
         return self.meter.corrected(fit.raw_tokens)
@@ -94,8 +96,8 @@ class Cutter:
 
     def _show(self, entries: Sequence[Entry], shrunk_below: int) -> Fit:
         """The entries, the older ones in their short form. The question is never shortened."""
-        question, form = last_turn(entries)[:1], self.clipper.form
-        shown = [(entry, form(entry, entry.id < shrunk_below and entry not in question)) for entry in entries]
+        question, show = last_turn(entries)[:1], self.clipper.show
+        shown = [show(entry, entry.id < shrunk_below and entry not in question) for entry in entries]
         return self.measure(shown, shrunk_below)
 
     def _shrink(self, entries: Sequence[Entry], shrunk_below: int) -> Fit:
@@ -133,20 +135,16 @@ class Cutter:
         while kept and not self._within(question + kept, self.limit):
             kept = _newest(kept, len(kept) - 1, len, "ai")
         if steps and not kept:
-            last = max((index for index, (step, _) in enumerate(steps) if step.role == "ai"), default=0)
+            last = max((index for index, step in enumerate(steps) if step.entry.role == "ai"), default=0)
             kept = self._squeeze(question, steps[last:], self.limit)
         return question + kept
 
     def _squeeze(self, fixed: list[Shown], shown: list[Shown], limit: int) -> list[Shown]:
         """`shown`, each clipped alike until they fit after `fixed`; nothing if they never do."""
-        tokens = max(self.meter.raw([message]) for _, message in shown)
+        tokens = max(each.tokens for each in shown)
         while (tokens := int(tokens * 0.8)) > 0:
             shown = [
-                (
-                    entry,
-                    message if self.meter.raw([message]) <= tokens else self.clipper.squeezed(entry, tokens),
-                )
-                for entry, message in shown
+                each if each.tokens <= tokens else self.clipper.squeezed(each.entry, tokens) for each in shown
             ]
             if self._within(fixed + shown, limit):
                 return shown
@@ -160,7 +158,7 @@ def _newest(
     shown: list[Shown], room: int, counter: Callable[[list[BaseMessage]], int], start_on: str
 ) -> list[Shown]:
     """The end of `shown` that fits in `room`, and starts with the role `start_on`."""
-    messages = [message for _, message in shown]
+    messages = [each.message for each in shown]
     kept = trim_messages(
         messages, max_tokens=max(room, 0), token_counter=counter, strategy="last", start_on=start_on
     )
@@ -169,7 +167,7 @@ def _newest(
 
 def question_index(shown: Sequence[Shown]) -> int:
     """Where the last turn begins."""
-    return len(shown) - len(last_turn([entry for entry, _ in shown]))
+    return next((index for index in reversed(range(len(shown))) if shown[index].entry.role == "human"), 0)
 
 
 def last_turn(entries: Sequence[Entry]) -> Sequence[Entry]:

@@ -9,9 +9,9 @@ from langchain_core.messages import SystemMessage
 from util.errors import BudgetError
 from util.history.entry import Entry
 from util.history.head import Cut, Head
-from util.window.clip import shortened
+from util.window.clip import Shown, shortened
 from util.window.count import Meter
-from util.window.cut import Cutter, Fit, Shown, last_turn, question_index
+from util.window.cut import Cutter, Fit, last_turn, question_index
 from util.window.plain import encodable, joined
 from util.window.prompt import pins_section, summary_section
 from util.window.rules import Rules
@@ -52,9 +52,9 @@ class Plan:
         """The request with `excerpts` before the question, where they leave the cached beginning alone."""
         shown = list(self.fit.shown)
         index = len(shown) - len(self.turn)
-        entry, question = shown[index]
+        entry, question, *_ = shown[index]
         content = joined(encodable(excerpts), question.content)
-        shown[index] = (entry, question.model_copy(update={"content": content}))
+        shown[index] = self.cutter.clipper.show_as(entry, question.model_copy(update={"content": content}))
         return self.cutter.measure(shown)
 
 
@@ -97,7 +97,7 @@ class Planner:
             batch.append(entry)
             if len(batch) == due:
                 due = _BATCH
-                tokens += self.meter.count([self.rules.clipper.form(each, shrunk=True) for each in batch])
+                tokens += self.meter.count([self.rules.clipper.show(each, True).message for each in batch])
                 batch.clear()
             return True
 
@@ -133,7 +133,7 @@ class Planner:
     def window(self, plan: Plan, fit: Fit, recalled: tuple[int, ...] = ()) -> Window:
         """The window that sends `fit`, which is the plan's own or that with excerpts."""
         summary, cutter = self.head.summary, plan.cutter
-        ids = tuple([entry.id for entry, _ in fit.shown])
+        ids = tuple([each.entry.id for each in fit.shown])
         summarised = summary.count - sum(map(summary.covers, ids)) if plan.summary else 0
         summarised = max(0, min(summarised, plan.absent))
 

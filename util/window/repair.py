@@ -21,8 +21,6 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 def repair(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    if _is_plain_dialogue(messages):
-        return list(messages)
     shaped: list[BaseMessage] = []
     used_ids: set[str] = set()
     for message, results in _paired(_without_repeats(messages)):
@@ -40,16 +38,15 @@ def repair(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return shaped
 
 
-def _is_plain_dialogue(messages: Sequence[BaseMessage]) -> bool:
-    """The usual case, told at a tenth of the cost of repairing it."""
-    role, next_role, ids = "human", "ai", []
-    for fields in map(vars, messages):
-        if fields["type"] != role or fields.get("tool_calls") or _is_empty(fields["content"]):
-            return False
-        role, next_role = next_role, role
-        if fields["id"]:
-            ids.append(fields["id"])
-    return len(set(ids)) == len(ids)
+def speaker(message: BaseMessage) -> str:
+    """The role of a message that needs no repair of its own; else empty."""
+    return "" if _calls(message) or _is_empty(message.content) else message.type
+
+
+def is_plain_dialogue(speakers: tuple[str, ...], identities: tuple[object, ...]) -> bool:
+    """Whether `repair` would change nothing. That is the usual case, and far cheaper to tell than to do."""
+    taking_turns = (("human", "ai") * (len(speakers) // 2 + 1))[: len(speakers)]
+    return speakers == taking_turns and len(set(identities)) == len(identities)
 
 
 def _is_empty(content: Content) -> bool:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ APPEND_WAIT_SECONDS = 60
 LONGEST_FIRST_LINE = 256 * 1024
 
 _HEADER_START = to_json({"format": FORMAT})[:-1]
+_LEADING_ID = re.compile(rb'\{"id":([1-9][0-9]{0,9}),')
 _MARKER_SIGN = b',"head":{"state":{'
 
 
@@ -101,12 +103,12 @@ class FileLog:
 
     def backwards(self, before: int | None = None) -> Iterator[Record]:
         for file, start, end in self._opened():
-            end = end if before is None else find_line(file, start, end, before, _id_of)
+            end = end if before is None else _seek(file, start, end, before)
             yield from self._decoded(lines_backwards(file, start, end))
 
     def forwards(self, after: int = 0) -> Iterator[Record]:
         for file, start, end in self._opened():
-            start = find_line(file, start, end, after + 1, _id_of) if after > 0 else start
+            start = _seek(file, start, end, after + 1) if after > 0 else start
             yield from self._decoded(lines_forwards(file, start, end))
 
     @contextmanager
@@ -274,6 +276,18 @@ def _describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo |
         return describe_quickly(session_id, last, (), last)
     following = (decode(line) if index else first for index, line in enumerate(lines))
     return describe_quickly(session_id, first if isinstance(first, Marker) else None, following, last)
+
+
+def _seek(file: BinaryIO, start: int, end: int, wanted: int) -> int:
+    """Goes by the ids at the lines' beginnings. A damaged one can mislead, so a miss decodes each line."""
+    offset = find_line(file, start, end, wanted, _claimed_id)
+    file.seek(offset)
+    return offset if _id_of(file.readline()) == wanted else find_line(file, start, end, wanted, _id_of)
+
+
+def _claimed_id(line: bytes) -> int | None:
+    match = _LEADING_ID.match(line)
+    return int(match[1]) if match else _id_of(line)
 
 
 def _id_of(line: bytes) -> int | None:
