@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from util.history.head import Head
 from util.history.log import Log, Store
 from util.history.records import Marker, MessageRecord, Record
 from util.history.view import opening_of, read_tip
@@ -34,7 +33,7 @@ def describe_quickly(
     session_id: str, marker: Marker | None, following: Iterable[Record], last: Record
 ) -> SessionInfo:
     """`describe` for a store that can pick out the last marker. `following` is read only for a title."""
-    head, marker_id = (marker.head, marker.id) if marker else (Head(), 0)
+    # Every record after the marker is a message, so the ids give their number.
+    title, total = (marker.head.title, marker.head.view.total - marker.id) if marker else ("", 0)
     openings = (opening_of(record) for record in following if isinstance(record, MessageRecord))
-    title = head.title or next(filter(None, openings), "")
-    return SessionInfo(session_id, title, last.time, head.view.total + last.id - marker_id)
+    return SessionInfo(session_id, title or next(filter(None, openings), ""), last.time, total + last.id)

@@ -21,7 +21,8 @@ def harmless(text: str) -> str:
 
 def one_line(text: str) -> str:
     """Harmless text for a place with room for a single line."""
-    return harmless(" ".join(text.split()))
+    line = " ".join(text.split())
+    return line if line.isprintable() else harmless(line)
 
 
 def _picture(match: re.Match[str]) -> str:

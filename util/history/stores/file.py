@@ -1,6 +1,7 @@
 """Logs as JSON Lines files, one a session, in one folder."""
 
 import codecs
+import io
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -260,22 +262,25 @@ def _describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo |
     while True:
         offset = file.seek(max(start, end - size))
         tail = file.read(end - offset)
-        sign = tail.rfind(_MARKER_SIGN)
-        line_start = tail.rfind(b"\n", 0, max(sign, 0)) + 1
+        sign = tail.rfind(_MARKER_SIGN) if _MARKER_SIGN in tail else 0  # `in` is the faster to fail
+        line_start = tail.rfind(b"\n", 0, sign) + 1
         if line_start or offset == start:
             break
         size *= 16
-    lines = tail[line_start:].splitlines()
-    if not lines:
+    if not tail:
         return None
-    first = decode(lines[0])
-    last = decode(lines[-1]) if len(lines) > 1 else first
-    if last.id - first.id != len(lines) - 1 or not (isinstance(first, Marker) or first.id == 1):
-        raise ValueError("the log was edited")
+    lines = io.BytesIO(tail)
+    lines.seek(line_start)
+    following = map(decode, lines)
+    first, last = next(following), decode(tail[tail.rfind(b"\n", 0, -1) + 1 :])
     if isinstance(last, Marker):
         return describe_quickly(session_id, last, (), last)
-    following = (decode(line) if index else first for index, line in enumerate(lines))
-    return describe_quickly(session_id, first if isinstance(first, Marker) else None, following, last)
+    if last.id - first.id != tail.count(b"\n", line_start, -1) or not (
+        isinstance(first, Marker) or first.id == 1
+    ):
+        raise ValueError("the log was edited")
+    marker = first if isinstance(first, Marker) else None
+    return describe_quickly(session_id, marker, chain([first], following), last)
 
 
 def _seek(file: BinaryIO, start: int, end: int, wanted: int) -> int:
