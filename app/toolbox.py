@@ -45,7 +45,8 @@ class Toolbox:
                 else f"There is no such tool. The tools are: {', '.join(self._named) or 'none'}."
             )
             # No tool starts, so no callback would tell of it.
-            logger.warning("The model's call to %r was not run. %s", call["name"], reason)
+            fault = "its arguments were malformed" if chosen else "there is no such tool"
+            logger.warning("The model's call to %r was not run, as %s. It was told so.", call["name"], fault)
             return _failure(call, reason)
         try:
             result = await _invoke(chosen, {**call, "id": call["id"] or "", "type": "tool_call"}, config)

@@ -1,7 +1,7 @@
 """The agent's file tools. They read inside one folder, never what is hidden, and never write."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -10,22 +10,28 @@ from langchain_core.tools import BaseTool, ToolException, tool
 
 from util.encoding import decode
 from util.errors import FormatError
+from util.folders import config_folder, data_folder
 
 __all__ = ["file_tools"]
 
 LARGEST_FILE = 64 * 1024 * 1024
 MOST_NAMES = 300
 
+Place = str | os.PathLike[str]
 
-def file_tools(folder: str | os.PathLike[str] = ".") -> list[BaseTool]:
-    """`read_file` and `list_files`, confined to `folder`."""
-    root = Path(folder).resolve()
+_OWN_DATA = ("sessions", "sessions.sqlite3", "pins.txt")
+
+
+def file_tools(folder: Place = ".", closed: Iterable[Place] = ()) -> list[BaseTool]:
+    """`read_file` and `list_files`, confined to `folder`, less the `closed` places and longtalk's own."""
+    own = [config_folder() / "config.toml", *(data_folder() / name for name in _OWN_DATA)]
+    fence = _Fence(Path(folder).resolve(), [Path(place).resolve() for place in (*own, *closed)])
 
     @tool
     def read_file(path: str, start_line: int = 1, end_line: int | None = None) -> str:
         """Read a text file in the working folder, whole or from start_line to end_line."""
         with _refusing(path):
-            lines = _read(_inside(root, path), path).removesuffix("\n").split("\n")
+            lines = _read(fence.inside(path), path).removesuffix("\n").split("\n")
         first, last = max(start_line, 1), min(end_line or len(lines), len(lines))
         if first > last:
             raise ToolException(f"{path} has lines 1 to {len(lines)}; that range holds none of them.")
@@ -38,7 +44,7 @@ def file_tools(folder: str | os.PathLike[str] = ".") -> list[BaseTool]:
     def list_files(path: str = ".") -> str:
         """List a folder in the working folder."""
         with _refusing(path):
-            entries = sorted(each for each in _inside(root, path).iterdir() if not each.name.startswith("."))
+            entries = sorted(each for each in fence.inside(path).iterdir() if not each.name.startswith("."))
             names = [f"{each.name}/" if each.is_dir() else each.name for each in islice(entries, MOST_NAMES)]
         more = [f"[and {len(entries) - len(names)} more]"] if len(entries) > len(names) else []
         return "\n".join(names + more) or "The folder is empty."
@@ -47,19 +53,25 @@ def file_tools(folder: str | os.PathLike[str] = ".") -> list[BaseTool]:
     return [read_file, list_files]
 
 
-def _inside(root: Path, path: str) -> Path:
-    """The real place of `path`, links resolved, if the model may see it."""
-    # Checked as written first, since on Windows merely resolving a network path contacts its host.
-    written = _allowed(root, Path(os.path.normpath(root / path)), path)
-    return _allowed(root, written.resolve(), path)
+class _Fence:
+    def __init__(self, root: Path, closed: list[Path]) -> None:
+        self._root = root
+        self._closed = [place for place in closed if not root.is_relative_to(place)]
 
+    def inside(self, path: str) -> Path:
+        """The real place of `path`, links resolved, if the model may see it."""
+        # Checked as written first, since on Windows merely resolving a network path contacts its host.
+        written = self._allowed(Path(os.path.normpath(self._root / path)), path)
+        return self._allowed(written.resolve(), path)
 
-def _allowed(root: Path, place: Path, path: str) -> Path:
-    if not place.is_relative_to(root):
-        raise ToolException(f"{path} is outside the working folder.")
-    if any(part.startswith(".") for part in place.relative_to(root).parts):
-        raise ToolException(f"{path} is hidden, and hidden files may hold secrets.")
-    return place
+    def _allowed(self, place: Path, path: str) -> Path:
+        if not place.is_relative_to(self._root):
+            raise ToolException(f"{path} is outside the working folder.")
+        if any(part.startswith(".") for part in place.relative_to(self._root).parts):
+            raise ToolException(f"{path} is hidden, and hidden files may hold secrets.")
+        if any(map(place.is_relative_to, self._closed)):
+            raise ToolException(f"{path} holds settings or other conversations.")
+        return place
 
 
 def _read(file: Path, name: str) -> str:

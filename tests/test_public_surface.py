@@ -39,7 +39,7 @@ PARAMETERS = {
     create_chain: "model history system tools strategy budget max_messages token_counter summary_model "
     "embeddings max_tool_rounds",
     run_agent: "task history model",
-    file_tools: "folder",
+    file_tools: "folder closed",
     open_history: "storage session_id location",
     create_history: "messages storage session_id location",
     trim_history: "history max_messages",
@@ -75,7 +75,7 @@ FLAGS = {
     "cooking": f"{SESSION} --lang",
     "doctor": f"{STORE} {MODEL} --json",
     "sessions": f"{STORE} --json",
-    "show": f"{STORE} --json",
+    "show": f"{STORE} --json --hidden",
     "search": f"{STORE} --json --limit",
     "import": f"{STORE} --json",
     "export": f"{STORE} --all --format -o --output",

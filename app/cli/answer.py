@@ -72,7 +72,7 @@ class _TurnView(BaseCallbackHandler):
         self._screen.tool_step(*self._calls.pop(run_id), str(getattr(output, "text", output)), failed)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self._screen.tool_step(*self._calls.pop(run_id), str(error), failed=True)
+        self._screen.tool_step(*self._calls.pop(run_id), str(error).partition("\n")[0], failed=True)
 
     def _show(self, thoughts: str, answer: str) -> None:
         if thoughts:

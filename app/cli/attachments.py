@@ -50,7 +50,7 @@ def read_attachment(name: str) -> Attachment:
 
 
 def read_piped() -> str:
-    if sys.stdin is None or sys.stdin.isatty():
+    if sys.stdin.isatty():
         return ""
     return decode(_read_within_limit(sys.stdin.buffer, "The piped input"), "The piped input").rstrip("\n")
 
@@ -64,7 +64,7 @@ def piped_lines() -> Iterator[str]:
         text = io.TextIOWrapper(source, find_encoding(start, "The piped input"), errors="replace")
         lines = iter(lambda: text.readline(LARGEST_INPUT + 1), "")
     else:
-        lines = map(_decode_line, iter(lambda: source.readline(LARGEST_INPUT + 1), b""))
+        lines = _decoded(iter(lambda: source.readline(LARGEST_INPUT + 1), b""), start)
     for line in lines:
         _check_size(len(line), "A line of the piped input")
         yield line.rstrip("\r\n")
@@ -80,12 +80,14 @@ def compose(question: str, attachments: Sequence[Attachment]) -> str | list[str 
     return [{"type": "text", "text": text}, *images] if images else text
 
 
-def _decode_line(line: bytes) -> str:
-    _check_size(len(line), "A line of the piped input")
-    try:
-        return line.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return decode(line, "The piped input")
+def _decoded(lines: Iterator[bytes], start: bytes) -> Iterator[str]:
+    """One encoding for all lines, once any shows which: a short GBK line can pass for UTF-8."""
+    encoding = find_encoding(start.replace(b"\0", b""), "The piped input")
+    for line in lines:
+        _check_size(len(line), "A line of the piped input")
+        if encoding == "utf-8":
+            encoding = find_encoding(line.replace(b"\0", b""), "The piped input")
+        yield line.decode(encoding, errors="replace")
 
 
 def _read_within_limit(file: BinaryIO, name: str) -> bytes:

@@ -46,6 +46,8 @@ class Conversation:
         self._said: set[str] = set()
         self._use(Models(settings))
         self.open(self._first_session(resume))
+        if settings.sources["system"] == "--system":
+            self._system = settings.system
 
     @cached_property
     def history(self) -> LoggedHistory:
@@ -80,18 +82,21 @@ class Conversation:
         if not (question.strip() or self.attachments):
             raise UsageError('There is no question. Give one, as in: longtalk "How do I boil an egg?"')
         content = compose(question, self.attachments)
-        self.admit()
-        from langchain_core.messages import HumanMessage
-
+        try:
+            self.admit()
+            self._chain()
+            from langchain_core.messages import HumanMessage
+        except KeyboardInterrupt:
+            self.screen.note("The question was not sent.")
+            raise
         self.send(HumanMessage(content), answer_alone)
 
     def send(self, question: HumanMessage, answer_alone: bool = False) -> None:
         from app.cli.answer import show_answer
 
         chain = self._chain()
-        if (self.models.get().chat.metadata or {}).get("knows_chinese") is False and _CHINESE.search(
-            question.text
-        ):
+        knows_chinese = (self.models.get().chat.metadata or {}).get("knows_chinese", True)
+        if not knows_chinese and _CHINESE.search(question.text):
             self._warn_once(
                 f"{self.models.label} knows almost no Chinese. "
                 "此模型几乎不懂中文，请用 -m 或 --base-url 换一个模型。"
@@ -99,15 +104,36 @@ class Conversation:
         self.attachments = []
         show_answer(self.screen, chain, question, self.settings.stream, answer_alone)
 
-    def admit(self) -> None:
-        """Before sending: make sure that the model is there, and that the session may go to it."""
-        origin = self._trust.admit(read_tip(self.log).head)
+    def retry(self) -> None:
+        """Ask the last question again. If that fails, the old answer stands."""
+        from langchain_core.messages import HumanMessage
+
+        self.admit()
         self._chain()
+        with self.turn():
+            old = self.session.last_turn()
+            if not (old and isinstance(question := old[0].message, HumanMessage)):
+                raise UsageError("There is no question to ask again.")
+            self.session.undo()
+        try:
+            self.send(question)
+        except (LongtalkError, KeyboardInterrupt):
+            with self.turn():
+                self.session.restore_unless_answered(old)
+            raise
+
+    def admit(self) -> None:
+        """Before sending or adding text: check that the model is there, and may have the session."""
+        origin = self._trust.admit(read_tip(self.log).head)
+        with self.screen.waiting("Loading the model…"):
+            self.models.get()
         self.session.set_state(origin=origin)
 
     def open(self, session_id: str) -> None:
         self.log = self.shelf.store.log(session_id)
-        self._system = self.settings.system
+        # The configured prompt is for sessions that have none. Only the flag replaces one, in the first.
+        head = read_tip(self.log).head
+        self._system = None if head.state.system or head.view.lead else self.settings.system
         self._built: tuple[list[str], Chain] | None = None
         vars(self).pop("history", None)
 
@@ -119,9 +145,9 @@ class Conversation:
 
     def set_system(self, prompt: str) -> None:
         """An empty prompt brings back the default."""
-        self._build(prompt, (), self._trust.shared_pins()).memory().preview(
-            recall=False
-        )  # raises if it can't fit
+        self.admit()
+        trial = self._build(prompt, (), self._trust.shared_pins())
+        trial.memory().preview(recall=False)  # raises if the prompt can't fit
         self.session.set_state(system=prompt or None)
         self._system, self._built = None, None
 
@@ -156,7 +182,11 @@ class Conversation:
         if (self.models.get().chat.profile or {}).get("tool_calling") is False:
             self._warn_once(f"{self.models.label} can't use tools, so it gets none.")
             return chain
-        with_tools = self._build(self._system, [*file_tools(), *chain.memory().history_tools()], pins)
+        with_tools = self._build(
+            self._system,
+            [*file_tools(closed=filter(None, [self.settings.location])), *chain.memory().history_tools()],
+            pins,
+        )
         try:
             if with_tools.memory().preview(recall=False).parts["tools"] <= window.budget / 2:
                 return with_tools
@@ -193,4 +223,4 @@ class Conversation:
 
 def _confirm_in_terminal(question: str) -> bool:
     # Piped lines are the conversation, and may come from the same folder as the .env.
-    return bool(sys.stdin and sys.stdin.isatty()) and confirm(question)
+    return sys.stdin.isatty() and confirm(question)

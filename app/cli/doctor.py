@@ -10,6 +10,8 @@ from app.settings import Settings, describe
 from app.settings.places import config_file
 from util.errors import LongtalkError
 from util.folders import data_folder, model_folder
+from util.history.erase import delete_log
+from util.history.log import new_session_id
 
 
 def examine(screen: Screen, settings: Settings, as_json: bool) -> bool:
@@ -43,7 +45,11 @@ def examine(screen: Screen, settings: Settings, as_json: bool) -> bool:
 
 def _check_storage(screen: Screen, settings: Settings) -> str:
     shelf = Shelf(screen, settings)
-    return f"{counted(len(shelf.sessions()), 'session')}, each kept like {shelf.store.log('example').place}"
+    trial = shelf.store.log(new_session_id())
+    with trial.writing():
+        trial.append([])
+    delete_log(trial)
+    return f"{counted(len(shelf.sessions()), 'session')}; wrote and deleted {trial.place}"
 
 
 def _check_model(screen: Screen, settings: Settings) -> str:

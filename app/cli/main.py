@@ -3,8 +3,10 @@
 import difflib
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -68,6 +70,7 @@ def longtalk(**_: object) -> None:
 def main(args: Sequence[str] | None = None) -> NoReturn:
     # LangChain's imports make so many objects that collecting them takes a fifth of a short run.
     gc.set_threshold(50_000, 20, 20)
+    _prepare_process()
     status = run(args)
     gc.freeze()
     sys.exit(status)
@@ -78,7 +81,10 @@ def run(args: Sequence[str] | None) -> int:
         status = longtalk.main(args, prog_name="longtalk", standalone_mode=False)
         sys.stdout.flush()
     except click.UsageError as error:
-        return _fail(f"{error.format_message()} See `longtalk --help`.", WRONG_USAGE)
+        return _fail(
+            f"{error.format_message().removesuffix('.')}. See `longtalk --help`; a question goes in quotes.",
+            WRONG_USAGE,
+        )
     except LongtalkError as error:
         return _fail(str(error), WRONG_USAGE if isinstance(error, UsageError) else FAILED)
     except (click.Abort, KeyboardInterrupt):
@@ -88,6 +94,16 @@ def run(args: Sequence[str] | None) -> int:
     except OSError as error:
         return _fail(f"{error}. Check the path, its permissions and the free space.", FAILED)
     return status if isinstance(status, int) else 0
+
+
+def _prepare_process() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it was closed, as by `<&-`
+            setattr(sys, name, Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            # An exit that unwinds, so that a reply under way is kept.
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
 
 
 def _refuse_misspelling(word: str, names: list[str]) -> None:

@@ -33,18 +33,21 @@ def sessions(screen: Screen, settings: Settings, as_json: bool) -> None:
 
 @click.command()
 @click.argument("session_id", metavar="ID", shell_complete=complete_session)
+@click.option("--hidden", is_flag=True, help="Also what was undone, cleared or trimmed.")
 @JSON_OPTION
 @with_settings(STORE_OPTIONS)
-def show(screen: Screen, settings: Settings, session_id: str, as_json: bool) -> None:
+def show(screen: Screen, settings: Settings, session_id: str, hidden: bool, as_json: bool) -> None:
     """Print a session's messages."""
-    from app.cli.shelf import Shelf
-    from app.cli.transcript import show_session
+    from app.cli.shelf import Shelf, print_json
+    from app.cli.transcript import said_in, show_session
+    from util.history.content import whole_message
 
-    shelf = Shelf(screen, settings)
+    log = Shelf(screen, settings).existing(session_id)
+    records = said_in(log, hidden)
     if as_json:
-        shelf.export([shelf.existing(session_id)], "langchain", None)
+        print_json([whole_message(log, record) for record in records])
     else:
-        show_session(screen, shelf.existing(session_id))
+        show_session(screen, log, records)
 
 
 @click.command()

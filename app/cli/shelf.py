@@ -101,8 +101,8 @@ def print_json(value: object) -> None:
 def confirm(question: str) -> bool:
     """Ask on stderr, outside the chat. No answer is a no."""
     print(f"{one_line(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.buffer.readline(100) if sys.stdin else b""
-    if not (sys.stdin and sys.stdin.isatty() and answer):
+    answer = sys.stdin.buffer.readline(100)
+    if not (sys.stdin.isatty() and answer):
         print(file=sys.stderr)
     return answer.strip().lower() in (b"y", b"yes")
 

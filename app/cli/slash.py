@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -65,7 +66,9 @@ def _command(usage: str, about: str) -> Callable[[Action], Action]:
 
 @_command("/help", "List these commands")
 def _help(chat: Conversation, _: str) -> None:
-    chat.screen.table(["COMMAND", ""], [(f"/{c.name} {c.argument}".strip(), c.about) for c in COMMANDS])
+    usages = [f"/{command.name} {command.argument}" for command in COMMANDS]
+    for usage, command in zip(usages, COMMANDS, strict=True):
+        chat.screen.line(f"{usage:<{max(map(len, usages))}}  {command.about}")
     chat.screen.note(KEYS)
 
 
@@ -95,6 +98,7 @@ def _history(chat: Conversation, _: str) -> None:
 @_command("/summary [TEXT]", "Show the summary, or replace it")
 def _summary(chat: Conversation, text: str) -> None:
     if text:
+        chat.admit()
         chat.memory().summary = text
         chat.screen.note("The summary was replaced.")
     elif summary := chat.session.head().summary.text:
@@ -170,25 +174,23 @@ def _undo(chat: Conversation, _: str) -> None:
 
 @_command("/retry", "Ask the last question again")
 def _retry(chat: Conversation, _: str) -> None:
-    from langchain_core.messages import HumanMessage
-
-    chat.admit()
-    with chat.turn():
-        turn = chat.session.last_turn()
-        if not (turn and isinstance(question := turn[0].message, HumanMessage)):
-            raise UsageError("There is no question to ask again.")
-        chat.session.undo()
-    chat.send(question)
+    chat.retry()
 
 
 @_command("/clear", "Start afresh in this session")
 def _clear(chat: Conversation, _: str) -> None:
     with chat.turn():
         chat.session.hide_all()
-    chat.screen.note("Cleared: the model sees nothing from before. /undo brings the old conversation back.")
+    chat.screen.note(
+        "Cleared: the model sees nothing from before. /undo now brings the old conversation back."
+    )
+    if chat.settings.storage != "memory":
+        chat.screen.note(
+            f"Later, you can still read it: longtalk show {shlex.quote(chat.log.session_id)} --hidden"
+        )
 
 
-@_command("/system [TEXT]", "Show or set the system prompt; 'default' resets it")
+@_command("/system [TEXT]", "Show or set the system prompt, or 'default'")
 def _system(chat: Conversation, text: str) -> None:
     if text:
         chat.set_system("" if text == "default" else text)
@@ -246,7 +248,7 @@ def _fork(chat: Conversation, session_id: str) -> None:
     chat.screen.note(f"Now in {fork.session_id}, a copy. /resume {original} goes back.")
 
 
-@_command("/export [PATH]", "Save as Markdown; .json for LangChain, .jsonl for a backup")
+@_command("/export [PATH]", "Save as Markdown, .json, or a .jsonl backup")
 def _export(chat: Conversation, path: str) -> None:
     if not chat.log.stamp():
         raise UsageError("There is nothing to export yet.")

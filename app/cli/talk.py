@@ -35,7 +35,7 @@ def ask(
     from app.cli.loop import run_chat
 
     conversation = Conversation(screen, settings, resume, files)
-    if not words and sys.stdin and sys.stdin.isatty():
+    if not words and sys.stdin.isatty():
         return run_chat(conversation)
     question = "\n\n".join(filter(str.strip, [" ".join(words), read_piped()]))
     conversation.ask(question, answer_alone=not screen.is_terminal)

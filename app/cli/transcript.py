@@ -5,9 +5,9 @@ from itertools import islice
 
 from app.cli.shelf import counted, local_time
 from app.cli.terminal.screen import Screen
-from util.history.content import whole_text
+from util.history.content import whole_message
 from util.history.log import Log
-from util.history.records import MessageRecord
+from util.history.records import MessageRecord, text_of
 from util.history.view import read_tip, visible_backwards
 from util.thinking import split_thinking
 
@@ -15,12 +15,21 @@ REPLAYED_TURNS = 3
 REPLAYED_CHARS = 1500
 
 
-def show_session(screen: Screen, log: Log) -> None:
-    head = read_tip(log).head
-    screen.line(f"{head.title or log.session_id} ({counted(head.view.total, 'message')})", "bold")
-    for record in reversed(list(visible_backwards(log, head.view))):
+def said_in(log: Log, hidden: bool) -> list[MessageRecord]:
+    if hidden:
+        return [record for record in log.forwards() if isinstance(record, MessageRecord)]
+    return list(visible_backwards(log, read_tip(log).head.view))[::-1]
+
+
+def show_session(screen: Screen, log: Log, records: list[MessageRecord]) -> None:
+    screen.line(f"{read_tip(log).head.title or log.session_id} ({counted(len(records), 'message')})", "bold")
+    for record in records:
         screen.line(f"\n{record.name or record.role}  {local_time(record.time)}", "cyan")
-        _show_body(screen, record, whole_text(log, record))
+        content = whole_message(log, record)["data"]["content"]
+        _show_body(screen, record, text_of(content))
+        for block in content if isinstance(content, list) else ():
+            if isinstance(block, dict) and str(block.get("type")).startswith("image"):
+                screen.line("(an image)", "dim")
 
 
 def replay(screen: Screen, log: Log) -> None:

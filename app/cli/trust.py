@@ -10,7 +10,7 @@ from pathlib import Path
 from app.cli.lists import LineFile, always_pins
 from app.models.endpoint import Endpoint
 from util.errors import LongtalkError
-from util.history.head import Head, View
+from util.history.head import Head, State
 from util.notices import logger
 
 _ORIGIN = "dotenv:"
@@ -34,9 +34,9 @@ class Trust:
         """Raise unless this session may go to the endpoints. Returns the origin to record in it."""
         own = _ORIGIN + self._name
         origin = head.state.origin
-        if self._strangers and head.view == View() and not head.state.pins:
+        if self._strangers and head == Head(State(title=head.state.title, origin=origin)):
             return own
-        if self._strangers and origin != own and not self._agrees("this session, which began elsewhere"):
+        if self._strangers and origin != own and not self._agrees():
             raise LongtalkError(
                 "This session began elsewhere, and only the .env here names the endpoint, so nothing was "
                 "sent. Confirm it in a terminal, or name the endpoint yourself with --base-url or --model."
@@ -46,15 +46,17 @@ class Trust:
 
     def shared_pins(self) -> list[str]:
         pins = always_pins().read()
-        if pins and self._strangers and not self._declined and not self._agrees("your --always pins"):
+        if pins and self._strangers and not self._declined and not self._agrees():
             logger.warning("Your --always pins are not sent to the endpoint that .env names.")
             self._declined = True
         return [] if self._declined else pins
 
-    def _agrees(self, what: str) -> bool:
+    def _agrees(self) -> bool:
         if self._name in self._agreed.read():
             return True
-        if not self._confirm(f"Send {what} to {self._strangers[0].label}?"):
+        if not self._confirm(
+            f"May {self._strangers[0].label} get sessions begun elsewhere, and --always pins?"
+        ):
             return False
         self._agreed.add(self._name)
         self._declined = False

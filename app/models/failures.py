@@ -146,7 +146,8 @@ def explain(error: Exception, model: "BaseChatModel | None") -> ModelError:
     if status == 404 or _NO_MODEL.search(facts):
         return ModelError(line(f"{place} has no such model or path", "Check --model and --base-url."))
     if _BROKEN_OFF.search(facts):
-        return transient("The reply broke off")
+        # The client's own words are about its options, not about what happened.
+        return TransientModelError("The reply broke off before its end. Try again in a moment.")
     if status is None and "Timeout" in facts and "ConnectTimeout" not in facts:
         return transient(f"{place} took too long to answer")
     if status is None and _NO_CONNECTION.search(facts):
@@ -179,7 +180,7 @@ def check_reply(message: "AIMessage") -> None:
         )
     if finish in ("length", "max_tokens"):
         raise ModelError(
-            "The model ran out of room before it began to answer. Lower --budget, or raise its max_tokens."
+            "The model ran out of room before it began to answer. Lower --budget, or ask for less."
         )
     raise TransientModelError(
         "The model's reply was empty. Try again, or give a local server's real --context-window."

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import time
 
 import pexpect
@@ -119,6 +120,9 @@ class Terminal:
                 why = "The command ended" if gone else "Time ran out"
                 raise AssertionError(f"{why} before {what}. The terminal shows:\n{self.text()}")
             self._read()
+
+    def hang_up(self):
+        self._child.kill(signal.SIGHUP)
 
     def echoes(self):
         return self._child.getecho()

@@ -142,6 +142,18 @@ class Session:
                 self._mark("hide", replace(before, state=head.state, usage=head.usage))
             return turn
 
+    def restore_unless_answered(self, turn: list[Entry]) -> None:
+        """Bring back an undone turn, in place of a second try at its question that came to nothing."""
+        again = self.last_turn()
+        is_second_try = bool(again) and again[0].id > turn[-1].id
+        if is_second_try and (_is_answered(again) or not _is_answered(turn)):
+            return
+        if is_second_try:
+            self.undo()
+        usage = self.head().usage
+        self.add([entry.message for entry in turn], [entry.record.time for entry in turn])
+        self.amend("checkpoint", lambda head: replace(head, usage=usage))  # it was counted the first time
+
     def _without_turn(self, head: Head, first_id: int) -> Head:
         before = read_tip(self.log, first_id).head
         if before.view.floor == head.view.floor:
@@ -188,3 +200,7 @@ class Session:
 
     def _forget_tail(self) -> None:
         self._tail, self._tail_is_whole = [], False
+
+
+def _is_answered(turn: list[Entry]) -> bool:
+    return turn[-1].role == "ai" and not turn[-1].record.message["data"].get("tool_calls")

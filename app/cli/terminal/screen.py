@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -158,7 +159,13 @@ class Screen:
 
     def _aside(self, text: str, style: str) -> None:
         # Even when stderr is a file, it is a person who will read it.
-        self._say(self._err, self._err.paint(harmless(text), style))
+        lines = harmless(text).split("\n")
+        if self._err.is_terminal:
+            wrapper = textwrap.TextWrapper(
+                self._err.size.columns, break_long_words=False, break_on_hyphens=False
+            )
+            lines = [wrapper.fill(line) for line in lines]
+        self._say(self._err, self._err.paint("\n".join(lines), style))
 
     def _say(self, stream: Stream, painted: str) -> None:
         self._make_way()

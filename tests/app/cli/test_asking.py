@@ -204,3 +204,27 @@ class TestSomeoneElsesFolder:
         create_history([("human", "private")], "file", "mine")
         result = longtalk("-c", "-m", "local", "--summary-model", "cheap", "Hi")
         assert (result.status, stranger.requests) == (1, [])
+
+    @pytest.mark.parametrize("begun_here", [False, True])
+    @pytest.mark.parametrize("command", ["/system", "/summary", "/remember"])
+    def test_it_gets_no_text_that_was_set_elsewhere(self, longtalk, stranger, command, begun_here):
+        if begun_here:
+            longtalk("--session", "s", "Hi")
+        with MockServer() as mine:
+            longtalk("chat", "--session", "s", "--base-url", mine.url, stdin=f"{command} private")
+        assert longtalk("--session", "s", "Hi").status == 1
+        assert "private" not in str(stranger.requests)
+
+
+def test_the_tools_cannot_read_other_sessions(longtalk, endpoint):
+    create_history([("human", "private")], "file", "other", "chats")
+    endpoint.script(Reply(tool_calls=[Call("read_file", {"path": "chats/other.jsonl"})]))
+    longtalk("--location", "chats", "Hi")
+    assert "other conversations" in sent(endpoint)
+
+
+def test_doctor_fails_on_a_store_that_cannot_be_written(longtalk, endpoint):
+    Path("chats").mkdir()
+    Path("chats/.locks").write_text("in the way")
+    status, out, _ = longtalk("doctor", "--location", "chats")
+    assert (status, "storage: FAILED" in out) == (1, True)

@@ -75,3 +75,12 @@ def test_one_confirmation_lets_a_dotenv_endpoint_have_sessions_begun_elsewhere(l
             chat.wait_for("Got it.")
         assert longtalk("-c", "Again").status == 0
         assert "private" in sent(server)
+
+
+def test_closing_the_terminal_keeps_the_partial_answer(endpoint):
+    endpoint.script(Reply("slow words " * 200, delay=0.05))
+    with Terminal([*COMMAND, "--session", "s", "Hi"]) as terminal:
+        terminal.wait_for("slow words")
+        terminal.hang_up()
+        assert terminal.wait_for_exit() == 129
+    assert open_history("file", "s").messages[1].text.startswith("slow words")

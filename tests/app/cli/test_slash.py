@@ -140,3 +140,30 @@ def test_context_shows_what_a_question_would_recall_and_what_the_last_one_did(ch
     assert "417" in chat("/context full Which locker?", flags=flags).out
     assert endpoint.requests == []
     assert "are recalled" in chat("Which locker?", "/context", flags=flags).out
+
+
+def test_a_failed_retry_leaves_the_old_answer_and_counts_it_once(chat, endpoint):
+    endpoint.script(Reply("good", usage={"prompt_tokens": 700}), Reply("half of it", cut_after=1))
+    assert "700 input" in chat("Hi", "/retry", "/stats").out
+    assert stored() == ["Hi", "good"]
+
+
+def test_what_was_cleared_can_still_be_read_as_the_notice_says(chat, longtalk):
+    assert "longtalk show s --hidden" in chat("precious", "/clear", "new").err
+    assert "precious" not in longtalk("show", "s").out
+    assert "precious" in longtalk("show", "s", "--hidden").out
+
+
+def test_only_the_flag_replaces_a_stored_prompt_and_only_in_the_first_session(chat, longtalk, endpoint, home):
+    longtalk("--session", "p", "--system", "pirate", "Hi")
+    chat("Hi", "/resume p", "Hi", flags=["--system", "lawyer"])
+    (home / "config.toml").write_text("system = 'poet'")
+    longtalk("--session", "p", "Hi")
+    longtalk("Hi")
+    prompts = [request["messages"][0]["content"] for request in endpoint.requests]
+    assert prompts == ["pirate", "lawyer", "pirate", "pirate", "poet"]
+
+
+def test_a_short_gbk_line_is_read_like_the_others(longtalk, endpoint):
+    longtalk("chat", "--session", "s", stdin="谢谢\n红烧肉怎么做\n为什么\n".encode("gbk"))
+    assert stored()[::2] == ["谢谢", "红烧肉怎么做", "为什么"]

@@ -11,6 +11,7 @@ from app.cli.terminal.harmless import harmless
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 # CommonMark wants a space beside punctuation, so it misses the bold in **注意：**这样.
 _CJK_BOLD = re.compile(r"\*\*(?=[^*]*[^\x00-\x7f])([^*\s](?:[^*]*[^*\s])?)\*\*")
+_CODE_OR_MATHS = re.compile(r"(`[^`]*`|\\\\)|\\[()\[\]]")
 
 
 class _Parser(MarkdownIt):
@@ -30,7 +31,7 @@ _parser = _Parser("commonmark", {"html": False}).enable("strikethrough")
 def render_inline(source: str) -> Text:
     text = Text()
     opened: list[tuple[Token, int, bool]] = []
-    for token in _parser.parseInline(source)[0].children or []:
+    for token in _parser.parseInline(_with_maths_kept(source))[0].children or []:
         if token.nesting == 1:
             literal = _is_literal(token, after=text.plain[-1:])
             opened.append((token, len(text), literal))
@@ -52,6 +53,11 @@ def render_inline(source: str) -> Text:
             for index, part in enumerate(_CJK_BOLD.split(_clean(token.content))):
                 text.append(part, "bold" if index % 2 else None)
     return text
+
+
+def _with_maths_kept(source: str) -> str:
+    r"""Models write \(x\) and \[x\] for maths, where Markdown would drop the backslashes."""
+    return _CODE_OR_MATHS.sub(lambda match: match[0] if match[1] else "\\" + match[0], source)
 
 
 def _is_literal(token: Token, after: str) -> bool:

@@ -40,6 +40,7 @@ def test_markdown_is_rendered(source, rows):
     [
         "<div>\nList<T> <!-- note -->\n</div>",
         "[red]text[/red] :smile:",
+        r"so \(x^2\) and \[y\]",
         "__init__.py is 2*3*4 or 2**3**4",
         "ls | wc\nthat counts",
         "[1]: https://a.example",
