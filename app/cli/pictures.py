@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 WIDEST_BAR = 72
 METER_CELLS = 10
 # Each part has a pattern as well as a colour, so the bar still reads under NO_COLOR.
-_PATTERNS = {
-    "system": "█",
-    "pins": "▚",
-    "summary": "▒",
-    "recalled": "▞",
-    "recent": "▓",
-    "tools": "▄",
-    "free": "░",
+_LOOKS = {
+    "system": ("█", "blue"),
+    "pins": ("▚", "magenta"),
+    "summary": ("▒", "yellow"),
+    "recalled": ("▞", "red"),
+    "recent": ("▓", "green"),
+    "tools": ("▄", "cyan"),
+    "free": ("░", "bright_black"),
 }
 
 
@@ -37,18 +37,16 @@ def meter(window: Window) -> str:
 def show_context(screen: Screen, window: Window) -> None:
     from rich.text import Text
 
-    from util.window.window import COLOURS
-
-    width = max(len(COLOURS), min(WIDEST_BAR, shutil.get_terminal_size().columns - 1))
+    width = max(len(_LOOKS), min(WIDEST_BAR, shutil.get_terminal_size().columns - 1))
     cells = {
         name: max(round(size / window.budget * width), bool(size)) for name, size in window.parts.items()
     }
     cells[max(cells, key=cells.__getitem__)] += width - sum(cells.values())
-    screen.line(Text.assemble(*[(_PATTERNS[name] * count, COLOURS[name]) for name, count in cells.items()]))
+    screen.line(Text.assemble(*[(_LOOKS[name][0] * count, _LOOKS[name][1]) for name, count in cells.items()]))
     for name, size in window.parts.items():
         figures = f" {name:<9}{size:>7,} {size / window.budget:>4.0%}"
-        screen.line(Text.assemble((_PATTERNS[name], COLOURS[name]), figures))
-    screen.line(str(window))
+        screen.line(Text.assemble(_LOOKS[name], figures))
+    screen.line(str(window).replace(". ", ".\n", 1))
 
 
 def show_request(screen: Screen, window: Window) -> None:

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
-# Told apart with any kind of colour vision, on a light page or a dark terminal.
-COLOURS = {
+# Told apart with any kind of colour vision, on a light page or a dark one.
+_COLOURS = {
     "system": "#0072b2",
     "pins": "#cc79a7",
     "summary": "#e69f00",
@@ -47,7 +47,7 @@ class Window:
         parts = self._measure_parts()
         parts["recent"] = max(0, self.tokens - sum(parts.values()))
         parts["free"] = max(0, self.budget - sum(parts.values()))
-        return {name: parts[name] for name in COLOURS}
+        return {name: parts[name] for name in _COLOURS}
 
     def __str__(self) -> str:
         recalled = f" {len(self.recalled):,} of the older ones are recalled." if self.recalled else ""
@@ -59,12 +59,12 @@ class Window:
     def _repr_html_(self) -> str:
         bar = "".join(
             f'<span style="display:inline-block;height:22px;width:{tokens / self.budget * 99.9:.2f}%;'
-            f'background:{COLOURS[name]}" title="{name}"></span>'
+            f'background:{_COLOURS[name]}" title="{name}"></span>'
             for name, tokens in self.parts.items()
             if tokens
         )
         legend = " &ensp; ".join(
-            f'<span style="color:{COLOURS[name]}">■</span> {name} {tokens:,}'
+            f'<span style="color:{_COLOURS[name]}">■</span> {name} {tokens:,}'
             for name, tokens in self.parts.items()
         )
         return f'<div style="max-width:720px"><div>{bar}</div>{legend}<br>{html.escape(str(self))}</div>'
