@@ -20,7 +20,7 @@ SHARES = 3
 # Stored text longer than this for each token of the budget can't fit, so its middle is never read.
 CHARS_PER_TOKEN = 8
 
-_BREAKS = ("\n", "。", ". ")
+_BREAKS = ("\n", "。", ". ", " ")
 
 
 class Shown(NamedTuple):
@@ -46,7 +46,7 @@ class Text:
         return cls(text, text, len(text))
 
     def clipped(self, chars: int, stored_as: int | None = None) -> str:
-        """At most `chars` long, cut at line ends, or else sentence ends, where that costs little."""
+        """At most `chars` long, cut at the end of a line, sentence or word where that costs little."""
         if self.length <= chars and len(self.head) == self.length:
             return self.head
         room = chars - len(self._marker(self.length, stored_as))
