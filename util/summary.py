@@ -1,9 +1,11 @@
 """Folding the messages that leave the window into a running summary."""
 
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -27,6 +29,9 @@ MOST_PIECES_BEHIND = 12
 MOST_MESSAGES_A_PIECE = 4000
 LARGEST_REQUEST = 16_000
 SMALLEST_SUMMARY = 40
+# A model that takes long to fail, as a small one on a CPU does, must not do so on every turn.
+SLOW_FAILURE_SECONDS = 5.0
+PAUSE_FACTOR = 10
 
 INSTRUCTIONS = (
     "You keep the running summary of a conversation. Rewrite the summary so that it also covers the new "
@@ -37,6 +42,8 @@ INSTRUCTIONS = (
 # Without callbacks, and with LangGraph's tag, the summary's tokens stay out of the answer's stream.
 _UNSEEN = RunnableConfig(callbacks=[], tags=["nostream"], run_name="summarize")
 _WHOLE_FINISHES = (None, "", "stop", "end_turn", "stop_sequence", "eos", "complete", "completed")
+
+_paused_until: WeakKeyDictionary[Session, float] = WeakKeyDictionary()
 
 
 @dataclass
@@ -54,17 +61,20 @@ class Summariser:
 
     async def catch_up(self, start: int, calls: int) -> int:
         """Summarise what lies before the message `start`. Returns the calls spent, and never fails."""
-        if self.size < SMALLEST_SUMMARY or calls < 1:
+        if self.size < SMALLEST_SUMMARY or calls < 1 or time.monotonic() < _paused_until.get(self.session, 0):
             return 0
         behind = await flow.call(self._behind, start)
         for spent in range(calls):
             if not behind:
                 return spent
             logger.info("Summarising earlier messages")
+            began = time.monotonic()
             try:
                 behind = behind[await self._fold(behind, "") :]
             except ModelError as error:
                 logger.warning("The summary was not updated, and will be later. %s", error)
+                if (took := time.monotonic() - began) > SLOW_FAILURE_SECONDS:
+                    _paused_until[self.session] = time.monotonic() + took * PAUSE_FACTOR
                 break
         return calls
 

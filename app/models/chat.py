@@ -20,8 +20,11 @@ from langchain_openai import ChatOpenAI
 from app.models.presets import Dialect
 from app.models.reasoning import read_reasoning, replay_reasoning
 from app.models.streams import StreamMender
+from util.window.repair import short_id
 
 _ONLY_STREAMS = re.compile(r"non-stream|only supports? stream|stream\W+must be (set to )?true", re.IGNORECASE)
+
+_MISTRAL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 
 
 class CompatibleChat(ChatOpenAI):
@@ -46,6 +49,8 @@ class CompatibleChat(ChatOpenAI):
         for message, wire in zip(messages, payload["messages"], strict=True):
             if isinstance(message, AIMessage):
                 replay_reasoning(message.additional_kwargs, wire, self.dialect, bool(payload.get("tools")))
+        if _MISTRAL.search(self.model_name):
+            _shorten_call_ids(payload["messages"])
         return payload
 
     def _create_chat_result(
@@ -137,6 +142,15 @@ class CompatibleChat(ChatOpenAI):
         message = cast(AIMessage, result.generations[0].message)
         message.tool_calls, message.invalid_tool_calls = default_tool_parser(calls)
         return result
+
+
+def _shorten_call_ids(messages: list[dict[str, Any]]) -> None:
+    """Mistral's tokenizer takes no other form. Elsewhere ids stay, as signatures may refer to them."""
+    for message in messages:
+        for call in message.get("tool_calls") or ():
+            call["id"] = short_id(call["id"])
+        if "tool_call_id" in message:
+            message["tool_call_id"] = short_id(message["tool_call_id"])
 
 
 def _count_cached_tokens(message: AIMessage, usage: dict[str, Any] | None) -> None:

@@ -13,6 +13,8 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 
 from app.chain import create_chain
+from app.models.connect import connect
+from app.models.endpoint import Endpoint
 from app.tools import file_tools
 from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel
@@ -276,3 +278,12 @@ def test_the_texts_of_two_rounds_do_not_run_together_in_a_stream():
     step = AIMessage("Let me check.", tool_calls=call("add", a=2, b=2).tool_calls)
     chain = create_chain(ScriptedModel(step, "It is 4."), [], tools=[add])
     assert "".join(texts(chain.stream("2+2?"))) == "Let me check.\n\nIt is 4."
+
+
+@pytest.mark.parametrize(("name", "form"), [("mistral-small", "[0-9a-f]{9}"), ("other", "call_1")])
+def test_only_a_mistral_model_gets_every_call_id_shortened(name, form):
+    with MockServer() as server:
+        server.script(Reply(tool_calls=[Call("add", {"a": 1, "b": 2})]))
+        create_chain(connect(Endpoint("openai", name, server.url)), [], tools=[add]).invoke("1+2?")
+    assert server.rejections == []
+    assert re.fullmatch(form, server.requests[1]["messages"][-1]["tool_call_id"])

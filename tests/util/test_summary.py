@@ -178,3 +178,13 @@ def test_a_corrected_summary_is_sent_as_quoted_data_that_cannot_close_its_quote(
 def test_a_strategy_without_summaries_refuses_to_compact():
     with pytest.raises(UsageError, match="summarize"):
         create_chain(ScriptedModel(), create_history(small_talk(3))).memory().compact()
+
+
+def test_a_summariser_that_fails_slowly_is_given_a_rest(monkeypatch):
+    monkeypatch.setattr("util.summary.SLOW_FAILURE_SECONDS", 0)
+    monkeypatch.setattr("util.summary.PAUSE_FACTOR", 10**9)
+    summariser = ScriptedModel("", default=OLD)
+    chain = summarising(create_history(small_talk(10)), summariser)
+    chain.batch(["one", "two"])
+    assert len(summariser.requests) == 1
+    assert chain.memory().compact() > 0

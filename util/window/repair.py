@@ -38,6 +38,11 @@ def repair(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     return shaped
 
 
+def short_id(seed: str) -> str:
+    """Nine letters and digits: the one form of tool-call id that no provider refuses."""
+    return hashlib.sha256(ascii(seed).encode()).hexdigest()[:9]
+
+
 def speaker(message: BaseMessage) -> str:
     """The role of a message that needs no repair of its own; else empty."""
     return "" if _calls(message) or _is_empty(message.content) else message.type
@@ -103,7 +108,7 @@ def _with_valid_ids(
     for call, result in zip(_calls(message), results, strict=True):
         call_id = call["id"] or ""
         while call_id in used or not _CALL_ID.fullmatch(call_id):
-            call_id = hashlib.sha256(ascii((call_id, len(used))).encode()).hexdigest()[:9]
+            call_id = short_id(f"{call_id} {len(used)}")
         used.add(call_id)
         calls.append({**call, "id": call_id})
         if result is None:
