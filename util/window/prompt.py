@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 # No date or time in it: that would change the prompt's beginning, which providers cache.
-SYSTEM_PROMPT = "You are a helpful assistant. Answer in the user's language, and use what was said earlier."
+SYSTEM_PROMPT = "You are a helpful assistant with a good memory. Answer in the user's language."
 
 
 def pins_section(pins: Sequence[str]) -> str:
