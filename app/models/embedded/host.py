@@ -49,7 +49,7 @@ def _configure(params: Any, path: str, name: str, api_key: str, context_window: 
 
     params.enable_reasoning = 0
     params.default_template_kwargs = {"enable_thinking": "false"}
-    # Small models forget more when they are sampled at all. A stronger penalty keeps them from repeating a name.
+    # Sampling makes small models forgetful, and a stronger penalty keeps them from repeating a name.
     params.sampling.temp = 0.0
     params.sampling.penalty_repeat = 1.05
     return params
