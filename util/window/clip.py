@@ -15,6 +15,7 @@ from util.window.repair import speaker
 
 DEFAULT_CLIP_CHARS = 10_000
 REFERENCE_CHARS = 320
+LEAST_BESIDE_MARKER = 80  # characters; with less room, the text matters more than the marker
 # No message may take more than this part of the budget once the window is full.
 SHARES = 3
 # Stored text longer than this for each token of the budget can't fit, so its middle is never read.
@@ -50,7 +51,7 @@ class Text:
         if self.length <= chars and len(self.head) == self.length:
             return self.head
         room = chars - len(self._marker(self.length, stored_as))
-        if room < 0:
+        if room < LEAST_BESIDE_MARKER:
             return self.head[: max(0, chars - 1)] + "…"
         head = _up_to_break(self.head[: room - room // 2])
         tail = _from_break(self.tail[max(0, len(self.tail) - room // 2) :])

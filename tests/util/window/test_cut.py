@@ -132,3 +132,9 @@ def test_a_notebook_gets_the_picture_and_none_of_the_text():
     html = Memory([HumanMessage("<script>")], system="<b>").window()._repr_html_()
     assert all(part in html for part in ("system", "pins", "summary", "recalled", "recent", "tools", "free"))
     assert "<script>" not in html
+
+
+@pytest.mark.parametrize("budget", range(100, 400, 30))
+def test_in_a_tiny_room_the_marker_does_not_crowd_out_the_question(budget):
+    window = Memory([HumanMessage("Which word? " + "😀" * 400)], budget=budget).window()
+    assert window.history[0].text.startswith("Which word?")
