@@ -247,8 +247,8 @@ class Memory:
         plan = self._plan(planner, [])
         if plan.cut != planner.head.cut:
             self._save(plan.cut)
-        if plan.turn and plan.turn[0].entry.id != self._question:
-            self._begin_turn(plan.turn[0].entry, plan.turn[0].message)
+        if (turn := plan.turn) and turn[0].entry.id != self._question:
+            self._begin_turn(turn[0].entry, turn[0].message)
         return planner, plan
 
     def _begin_turn(self, question: Entry, form: BaseMessage) -> None:

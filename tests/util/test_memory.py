@@ -112,3 +112,11 @@ def test_pins_that_would_crowd_the_budget_are_refused_with_the_reason():
         memory.forget(1)
     assert memory.pins == ()
     assert "shared" in memory.preview().system.text
+
+
+def test_changing_a_message_after_it_was_added_does_not_change_the_window(opener):
+    memory, reply = Memory(opener("s")), AIMessage("kept")
+    memory.add(HumanMessage("Hi"), reply)
+    reply.content = "changed"
+    reply.additional_kwargs["reasoning_content"] = "changed"
+    assert memory.window().history == Memory(opener("s")).window().history == opener("s").messages

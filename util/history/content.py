@@ -16,11 +16,22 @@ INLINE_BYTES = 64 * 1024
 END_BYTES = 12 * 1024
 GAP = "\n…\n"
 
+_ATTACHED = ("name", "additional_kwargs", "tool_calls", "invalid_tool_calls", "artifact")
+
+
+def is_simple(fields: dict[str, Any]) -> bool:
+    """A short text with nothing attached: the usual message, which is worth a shorter path."""
+    content = fields["content"]
+    # No character takes more than six bytes of JSON.
+    return type(content) is str and len(content) < INLINE_BYTES // 8 and not any(map(fields.get, _ATTACHED))
+
 
 def make_record(
     log: Log, record_id: int, time: str, message: dict[str, Any], estimate: int | None = None
 ) -> MessageRecord:
     """The record for a message in dict form. Its content is stored first, if it is large."""
+    if is_simple(message["data"]):
+        return MessageRecord(record_id, time, message, estimate=estimate)
     line = to_json(message)
     # Decoded again, so that the record is exactly what a later reader will find.
     message = json.loads(line.decode())

@@ -1,11 +1,12 @@
 """A stored message as a LangChain object."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, messages_from_dict
 
-from util.history.content import whole_message
+from util.history.content import is_simple, whole_message
 from util.history.log import Log
 from util.history.records import MessageRecord, text_of
 from util.notices import logger
@@ -35,6 +36,14 @@ class Entry:
     def inline(self) -> BaseMessage:
         """The message as its line in the log has it."""
         return self._build(self.record.message)
+
+    def decodes_to(self, message: BaseMessage) -> None:
+        """Take a copy of the message that was just stored, if decoding its record would give the same."""
+        if type(message) in (HumanMessage, AIMessage) and is_simple(vars(message)):
+            self.inline = twin = copy(message)
+            for name, value in vars(message).items():
+                if type(value) in (list, dict):
+                    vars(twin)[name] = value.copy()
 
     def _build(self, form: dict[str, Any]) -> BaseMessage:
         try:

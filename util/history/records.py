@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
+from functools import lru_cache
+from time import time as clock
 from typing import Any, Literal
 
 from util.errors import StorageError
@@ -63,7 +65,13 @@ Record = MessageRecord | Marker
 
 def now() -> str:
     """Local time with its offset, so that the date shown is the one the user lived."""
-    return datetime.now().astimezone().isoformat(timespec="milliseconds")
+    return datetime.now(_local_zone(int(clock() // 60))).isoformat(timespec="milliseconds")
+
+
+@lru_cache(maxsize=1)
+def _local_zone(minute: int) -> tzinfo | None:
+    """Looked up once a minute, which is often enough to follow summer time."""
+    return datetime.now().astimezone().tzinfo
 
 
 def text_of(content: str | list[Any]) -> str:

@@ -98,6 +98,8 @@ class Session:
                     records.append(Marker(records[-1].id + 1, time, "checkpoint", head))
                     unmarked = 0
             self._append(records, Tip(head, records[-1].id, unmarked))
+            if self._tail:
+                self._tail[-1].decodes_to(messages[-1])
 
     def amend(self, kind: MarkerKind, change: Callable[[Head], Head], time: str | None = None) -> None:
         """Record a change of the head, unless it changes nothing."""

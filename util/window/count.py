@@ -99,7 +99,7 @@ def _count_pieces(text: str) -> int:
     pairs = sum(count(kind) - count(kind * 2) for kind in (b"A", b"0", b"."))
     # A change of kind inside a word marks hashes and base64, which have no common pieces.
     gibberish = (count(b"aA") + count(b"a0") + count(b"0a")) * 0.6
-    wide = count(b"2") * 0.6 + count(b"3") + count(b"4") * 2.5
+    wide = 0 if text.isascii() else count(b"2") * 0.6 + count(b"3") + count(b"4") * 2.5
     indents = count(b"a  ") + count(b".  ") + count(b" " * 8)
     return math.ceil(words + pairs + gibberish + wide + indents)
 

@@ -33,7 +33,7 @@ class Fit(NamedTuple):
         return self.shown[0].entry.id if self.shown else 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cutter:
     """Fits the tail of a history under one system message. All sizes are those of the whole request."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
+from util.history.content import is_simple
 from util.window.count import MEDIA_BLOCKS
 
 Content = str | list[str | dict[str, Any]]
@@ -19,6 +20,9 @@ _LEGACY_FIELDS = ("function_call", "tool_calls", "name")
 
 def plain(message: BaseMessage) -> BaseMessage:
     """A human, AI or tool message with string content, where it can be. Mostly `message` itself."""
+    if message.type in ("human", "ai") and is_simple(vars(message)):
+        text = _text(message.content)
+        return message if text is message.content else _with(message, content=text)
     if isinstance(message, ToolMessage):
         text = _text(message.content)
         return _with(message, content=text if text.strip() else "(no output)")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from langchain_core.messages import SystemMessage
 
@@ -23,7 +23,7 @@ _BATCH = 32
 _TRUSTED = 512
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """A window before recall."""
 
@@ -33,7 +33,7 @@ class Plan:
     summary: str  # the section in the system message
     absent: int  # visible messages that are not in the window
 
-    @cached_property
+    @property
     def turn(self) -> list[Shown]:
         return self.fit.shown[question_index(self.fit.shown) :]
 
