@@ -37,6 +37,12 @@ class ScreenWithScrollback(pyte.Screen):
         return "".join(self.buffer[y][x].data for x in range(self.columns)).rstrip()
 
 
+def _heed_signals():
+    """A test run in the background, or under nohup, would pass on to the command that it ignores them."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Terminal:
     """Use it in a `with` block. `env` adds to the environment; `raw` is the output with its codes."""
 
@@ -55,6 +61,7 @@ class Terminal:
             dimensions=(rows, columns),
             encoding="utf-8",
             codec_errors="replace",
+            preexec_fn=_heed_signals,
         )
         os.set_blocking(self._child.child_fd, False)
 
