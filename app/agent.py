@@ -11,6 +11,7 @@ from app.reply import Explained
 from app.toolbox import Toolbox
 from util import limits
 from util.errors import UsageError
+from util.history import open_history
 from util.history.session import Session
 from util.memory import Memory
 from util.notices import logger
@@ -33,7 +34,7 @@ class Agent:
         if not isinstance(model, Runnable):
             raise UsageError(f"The model is a {type(model).__name__}. Give a LangChain chat model.")
         check_count("budget", budget)
-        Memory([], **memory_options)  # so that a wrong option fails now, not in a turn
+        Memory(open_history(), **memory_options)  # so that a wrong option fails now, not in a turn
         self.model = model
         self.toolbox = Toolbox(tools)
         self.max_tool_rounds = max_tool_rounds

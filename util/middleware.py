@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 
 from util import flow
 from util.errors import UsageError
+from util.history import open_history
 from util.history.mirror import HistorySource, session_for
 from util.history.records import MessageRecord, text_of
 from util.history.session import Session
@@ -60,7 +61,7 @@ class MemoryMiddleware(AgentMiddleware[_State]):
     ) -> None:
         super().__init__()
         check_count("budget", budget)
-        Memory([], **options)  # so that a wrong option fails now, not in a run
+        Memory(open_history(), **options)  # so that a wrong option fails now, not in a run
         self._history = history
         self._budget = budget
         self._options = options

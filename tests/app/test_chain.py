@@ -322,3 +322,11 @@ def test_a_turn_may_itself_undo():
     history = create_history([("human", "q"), ("ai", "a")])
     with create_chain(ScriptedModel(), history).memory().turn():
         assert texts(history.undo()) == ["q", "a"]
+
+
+def test_making_many_chains_does_not_cost_a_stock_history_its_pins(tmp_path):
+    model, history = ScriptedModel(), stock_history("core", tmp_path)
+    create_chain(model, history).memory().remember("no nuts")
+    for _ in range(300):
+        create_chain(model, create_history())
+    assert create_chain(model, history).memory().pins == ("no nuts",)
