@@ -167,9 +167,12 @@ def _newest(
 
 def question_index(shown: Sequence[Shown]) -> int:
     """Where the last turn begins."""
-    return next((index for index in reversed(range(len(shown))) if shown[index].entry.role == "human"), 0)
+    return _turn_start(len(shown), lambda index: shown[index].entry)
 
 
 def last_turn(entries: Sequence[Entry]) -> Sequence[Entry]:
-    start = next((index for index in reversed(range(len(entries))) if entries[index].role == "human"), 0)
-    return entries[start:]
+    return entries[_turn_start(len(entries), entries.__getitem__) :]
+
+
+def _turn_start(length: int, entry_at: Callable[[int], Entry]) -> int:
+    return next((index for index in reversed(range(length)) if entry_at(index).role == "human"), 0)
