@@ -1,6 +1,5 @@
 """What all turns of a chain share: its settings, and what it has learned of the model."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +14,10 @@ from util.history import open_history
 from util.history.session import Session
 from util.memory import Memory
 from util.notices import logger
+from util.overflow import Guesses
 from util.window.rules import check_count
 
 DEFAULT_TOOL_ROUNDS = 32
-GUESS_SECONDS = 3600
 
 
 class Agent:
@@ -39,22 +38,15 @@ class Agent:
         self.toolbox = Toolbox(tools)
         self.max_tool_rounds = max_tool_rounds
         self.model_with_tools = self._bind_tools()
+        self.guesses = Guesses()
         self._budget = budget
         self._memory_options = {"summary_model": Explained(summary_model), **memory_options}
-        self._guesses: dict[str, tuple[int, float]] = {}  # session: budget, and when it lapses
 
     def memory(self, session: Session, most: int | None = None, **changes: Any) -> Memory:
-        guess, lapses = self._guesses.get(session.log.place, (0, 0))
-        caps = (limits.budget_for(self.model, self._budget), most, guess if lapses > time.monotonic() else 0)
+        budget = self.guesses.capped(session, limits.budget_for(self.model, self._budget))
         tools = self.toolbox.schemas if self.model_with_tools else ()
         options = self._memory_options | changes
-        return Memory(session, tools=tools, budget=min(filter(None, caps)), **options)  # type: ignore[arg-type]
-
-    def lower_budget(self, session: Session, tokens: int) -> None:
-        """For one session and for a while: what overflowed may have been its content, such as an image."""
-        now = time.monotonic()
-        current = {place: guess for place, guess in list(self._guesses.items()) if guess[1] > now}
-        self._guesses = current | {session.log.place: (tokens, now + GUESS_SECONDS)}
+        return Memory(session, tools=tools, budget=min(budget, most or budget), **options)  # type: ignore[arg-type]
 
     def give_up_tools(self) -> None:
         self.model_with_tools = None

@@ -1,11 +1,11 @@
 """What to do when the model fails: wait, shrink the window, send less, or give up."""
 
 import random
+from functools import partial
 
 from app.agent import Agent
-from util import flow, limits
+from util import flow
 from util.errors import (
-    BudgetError,
     ContentRefusedError,
     ContextOverflowError,
     ModelError,
@@ -14,14 +14,13 @@ from util.errors import (
     TransientModelError,
 )
 from util.history.session import Session
-from util.memory import Memory, Window
+from util.memory import Window
 from util.notices import logger
+from util.overflow import Shrinker
 
 MOST_WAITS = 3
 FIRST_WAIT_SECONDS = 1.0
 LONGEST_WAIT_SECONDS = 60.0
-MOST_SHRINKS = 6
-SHRINK_TO = 0.7
 
 
 class Recovery:
@@ -31,8 +30,8 @@ class Recovery:
         self.memory = agent.memory(session)
         self._agent = agent
         self._session = session
-        self._waits = self._shrinks = 0
-        self._guessed_budget: int | None = None
+        self._waits = 0
+        self._shrinker = Shrinker(agent.model, partial(agent.memory, session))
         self._isolated = False
 
     async def after(self, error: ModelError, window: Window) -> None:
@@ -40,7 +39,9 @@ class Recovery:
         if isinstance(error, TransientModelError):
             await self._wait(error)
         elif isinstance(error, ContextOverflowError):
-            self.memory = await flow.call(self._shrunk, error, window)
+            if not (smaller := await flow.call(self._shrinker.smaller_than, window)):
+                raise error
+            self.memory = smaller
         elif isinstance(error, ToolsRefusedError) and self._agent.model_with_tools:
             self._agent.give_up_tools()
             self.memory = self._agent.memory(self._session, window.budget)
@@ -61,8 +62,7 @@ class Recovery:
     async def succeeded(self) -> None:
         """Only an answer proves a guess right, so only now does it outlast the turn."""
         self._waits = 0
-        if self._guessed_budget:
-            self._agent.lower_budget(self._session, self._guessed_budget)
+        self._agent.guesses.keep(self._session, self._shrinker.guess)
         if self._isolated:
             await flow.call(self._agent.memory(self._session).restart_window)
 
@@ -76,22 +76,6 @@ class Recovery:
         cause = str(error).rpartition(". Try again")[0] or str(error).rstrip(".")
         logger.warning("%s. Waiting %.0f s for retry %d of %d.", cause, seconds, self._waits, MOST_WAITS)
         await flow.sleep(seconds)
-
-    def _shrunk(self, error: ContextOverflowError, window: Window) -> Memory:
-        self._shrinks += 1
-        budget = limits.request_limit(self._agent.model)
-        if budget is None or budget >= window.tokens:
-            # No limit was named, or our count is too low by an unknown amount.
-            budget = self._guessed_budget = max(int(window.tokens * SHRINK_TO), 1)
-        memory = self._agent.memory(self._session, budget)
-        try:
-            memory.preview(recall=False)
-        except BudgetError:
-            raise error from None
-        if self._shrinks > MOST_SHRINKS:
-            raise error
-        logger.info("The request was too large; trying again within %d tokens", budget)
-        return memory
 
     def _suspects_earlier_messages(self) -> bool:
         """Whether the turn before failed too. One bad message would fail every request that holds it."""

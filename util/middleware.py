@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any, NotRequired
 
@@ -9,14 +10,16 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from util import flow
+from util.complaint import read_complaint
 from util.errors import UsageError
 from util.history import open_history
 from util.history.mirror import HistorySource, session_for
 from util.history.records import MessageRecord, text_of
 from util.history.session import Session
 from util.history_tools import history_tools as make_history_tools
-from util.limits import budget_for
+from util.limits import budget_for, remember_limit
 from util.memory import Memory
+from util.overflow import Guesses, Shrinker
 from util.window.rules import check_count
 
 try:
@@ -65,6 +68,7 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         self._history = history
         self._budget = budget
         self._options = options
+        self._guesses = Guesses()
         self.tools = make_history_tools(self._session) if history_tools else []
 
     def wrap_model_call(
@@ -83,11 +87,24 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         session = await flow.call(self._session, get_config())
         memory = self._memory(session, request)
         await memory.aadd(*await flow.call(_unrecorded, session, request.state))
-        window = await memory.awindow()
-        history: list[Any] = window.history
-        response = await handler(request.override(system_message=window.system, messages=history))
-        await memory.aadd(*response.result)
-        return response
+        shrinker = Shrinker(request.model, partial(self._memory, session, request))
+        while True:
+            window = await memory.awindow()
+            history: list[Any] = window.history
+            try:
+                response = await handler(request.override(system_message=window.system, messages=history))
+            except Exception as error:
+                if not (complaint := read_complaint(error)).is_overflow:
+                    raise
+                if complaint.named_window:
+                    remember_limit(request.model, complaint.named_window)
+                if not (smaller := await flow.call(shrinker.smaller_than, window)):
+                    raise
+                memory = smaller
+                continue
+            self._guesses.keep(session, shrinker.guess)
+            await memory.aadd(*response.result)
+            return response
 
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
         """Record what came after the last model call, such as the result of a tool that ends the run."""
@@ -98,15 +115,15 @@ class MemoryMiddleware(AgentMiddleware[_State]):
     async def aafter_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
         return await flow.call(self.after_agent, state, runtime)
 
-    def _memory(self, session: Session, request: ModelRequest) -> Memory:
+    def _memory(self, session: Session, request: ModelRequest, most: int | None = None) -> Memory:
         options = {"summary_model": request.model, **self._options}
         if request.messages and request.messages[-1].type == "tool":
             options["summary_model"] = None  # only a turn's first call summarises, which bounds the cost
         prompts = [request.system_message, *(each for each in request.messages if each.type == "system")]
         if prompt := "\n\n".join(dict.fromkeys(each.text for each in prompts if each)):
             options["system"] = prompt
-        budget = budget_for(request.model, self._budget)
-        return Memory(session, tools=request.tools, budget=budget, **options)  # type: ignore[arg-type]
+        budget = self._guesses.capped(session, budget_for(request.model, self._budget))
+        return Memory(session, tools=request.tools, budget=min(budget, most or budget), **options)  # type: ignore[arg-type]
 
     def _session(self, config: RunnableConfig) -> Session:
         thread_id = config.get("configurable", {}).get("thread_id")

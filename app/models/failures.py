@@ -3,11 +3,10 @@
 Providers agree on neither status nor code, so the words decide first and the status second.
 """
 
-import re
 from typing import TYPE_CHECKING
 
-from app.models.complaint import Complaint, read_complaint
 from app.models.presets import preset_at
+from util.complaint import Complaint, any_of, read_complaint
 from util.errors import (
     ContentRefusedError,
     ContextOverflowError,
@@ -24,66 +23,37 @@ if TYPE_CHECKING:
 
 _QUOTED_CHARS = 400
 
-
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
-
-
-_NO_CREDIT = _any_of(
+_NO_CREDIT = any_of(
     r"insufficient[_ ](quota|balance|credits)|credit[_ ]balance|spend_limit_exceeded",
     r"exceeded_current_quota|Arrearage|FreeTierOnly|Free allocated quota|BillOverdue",
     r'"code": "?1113\b|余额不足|"quotaId": "[^"]*PerDay|daily quota',
 )
-_RATE_LIMIT = _any_of(r"rate[_ ]?limit|throttl|too many requests|too many tokens, please wait")
-_BAD_OUTPUT_LIMIT = _any_of(
-    r"range of max_(completion_)?tokens",
-    r"max_(completion_)?tokens\W{0,3}\d* ?(cannot be greater|is too large: \d+\. This model supports)",
-)
-_NAMED_WINDOW = _any_of(
-    r"maximum context length is (\d[\d,]*)",
-    r"range of input length should be \[1, ?(\d+)\]",
-    r"exceeded model token limit: (\d+)",
-    r"tokens > (\d+) maximum",
-    r"maximum number of tokens allowed \((\d+)\)",
-    r'"n_ctx": (\d+)',
-    r"available context size \((\d+)",
-    r"context length of only (\d+)",
-    r">= n_ctx\W+(\d+)",
-    r"exceed the configured limit of (\d[\d,]*)",
-)
-_OVERFLOW = _any_of(
-    _NAMED_WINDOW.pattern,
-    r"context_length_exceeded|context_?window_?exceeded|exceed_context_size|request_too_large",
-    r"exceeds the (available )?context|(greater|longer) than the context length",
-    r"context size has been exceeded",
-    r'prompt (is )?too long|prompt exceeds max length|"code": "?1261\b|ContextOverflowError',
-)
-_NO_TOOLS = _any_of(
+_NO_TOOLS = any_of(
     r"(not|n't|no endpoints found that) support (tool|function)",
     r"(tools?|function)( use| calls?| calling)? (is|are) (not |un)(supported|enabled)",
     r"enable-auto-tool-choice|tools param requires --jinja",
 )
-_NO_IMAGES = _any_of(
+_NO_IMAGES = any_of(
     r"(not|n't|no endpoints found that) support (image|vision|multi-?modal)",
     r"images?( inputs?| content)? (is|are) (not |un)supported|not a multi-?modal model",
     r"unknown variant .image_url|image_url is only supported|input content must be a string",
     r"missing data required for image input|invalid_image|unsupported image",
 )
-_FILTERED = _any_of(
+_FILTERED = any_of(
     r"content[_ ](filter|policy|management policy)|data_?inspection_?failed|inappropriate content",
     r'Content Exists Risk|considered high risk|"code": "?1301\b|was flagged|PROHIBITED_CONTENT|RefusalError',
 )
-_BAD_KEY = _any_of(
+_BAD_KEY = any_of(
     r"(invalid|incorrect)[_ ]api[_ -]?key|api[_ ]key[_ ](not valid|invalid)|AuthenticationError"
 )
-_NO_MODEL = _any_of(
+_NO_MODEL = any_of(
     r"model_?not_?found|model not exist|not a valid model|unknown model|模型不存在",
     r"model\b.{0,100}(not found|does not exist)",
 )
 # The names of exception classes, and the codes of errors that arrive inside a stream.
-_BROKEN_OFF = _any_of(r"IncompleteStream|RemoteProtocolError|ReadError|WriteError|ConnectionResetError")
-_NO_CONNECTION = _any_of(r"Connect(ion)?Error|ConnectTimeout|ProxyError")
-_SERVER_FAULT = _any_of(r"server_error|overloaded|unavailable|ModelAPIError|No generations? (chunks|found)")
+_BROKEN_OFF = any_of(r"IncompleteStream|RemoteProtocolError|ReadError|WriteError|ConnectionResetError")
+_NO_CONNECTION = any_of(r"Connect(ion)?Error|ConnectTimeout|ProxyError")
+_SERVER_FAULT = any_of(r"server_error|overloaded|unavailable|ModelAPIError|No generations? (chunks|found)")
 
 _FILTER_FINISHES = {"content_filter", "sensitive", "safety", "prohibited_content", "refusal"}
 _FAULT_FINISHES = {
@@ -114,17 +84,16 @@ def explain(error: Exception, model: "BaseChatModel | None") -> ModelError:
         return ModelError(
             line("The account is out of credit or quota", "Top it up, or choose another model.")
         )
-    # Before overflow, since a limit on tokens a minute is worded much like one.
-    if status in (402, 429) or (status != 413 and _RATE_LIMIT.search(facts)):
+    if complaint.is_rate_limit:
         return transient("The provider is limiting requests")
-    if _BAD_OUTPUT_LIMIT.search(facts):
+    if complaint.is_about_reply_length:
         return ModelError(
             line("The limit on the reply's length was refused", "Lower the model's max_tokens.")
         )
-    if status == 413 or _OVERFLOW.search(facts):
+    if complaint.is_overflow:
         advice = "Lower --budget, or give the model's real --context-window."
         return ContextOverflowError(
-            line("The request is too large for the model", advice), _named_window(facts)
+            line("The request is too large for the model", advice), complaint.named_window
         )
     if _NO_TOOLS.search(facts):
         return ToolsRefusedError(
@@ -195,13 +164,6 @@ def _is_out_of_credit(complaint: Complaint, model: "BaseChatModel | None") -> bo
     if getattr(dialect, "quota_is_a_rate", False):
         facts = facts.replace("insufficient_quota", "")
     return bool(_NO_CREDIT.search(facts))
-
-
-def _named_window(facts: str) -> int | None:
-    match = _NAMED_WINDOW.search(facts)
-    if match is None:
-        return None
-    return int(next(filter(None, match.groups())).replace(",", "")) or None
 
 
 def _quote(complaint: Complaint, model: "BaseChatModel | None") -> str:

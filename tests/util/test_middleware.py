@@ -1,14 +1,18 @@
 import asyncio
+from uuid import uuid4
 
+import openai
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel, prompt_text
+from tests.support.server import Failure, MockServer, request_tokens
 from util.errors import UsageError
 from util.history import create_history
 from util.middleware import MemoryMiddleware
@@ -95,6 +99,46 @@ def test_budget_summary_and_recall_apply_and_the_summary_is_not_streamed(way):
     assert "They spoke of weather." in request[0].text
     assert "417" in request[-1].text
     assert "".join(chunk.text for chunk, _ in events) == "OK."
+
+
+def agent_at(server, history):
+    """On LangChain's own client, under a name that no other test has taught a limit."""
+    model = ChatOpenAI(model=uuid4().hex, base_url=server.url, api_key="key", max_retries=0)
+    return create_agent(model, middleware=[MemoryMiddleware(history)])
+
+
+@pytest.mark.parametrize("way", ["invoke", "stream", "astream"])
+def test_an_overflow_teaches_the_limit_and_the_run_goes_on(way):
+    history = create_history(small_talk(40))
+    with MockServer(window=1000) as server:
+        WAYS[way](agent_at(server, history), asking("Still there?"))
+    assert len(server.rejections) == 1
+    assert len(server.requests) == 2
+    assert texts(history.messages[80:]) == ["Still there?", "OK."]
+
+
+def test_a_budget_found_by_trial_holds_for_the_next_run():
+    def answer(request):
+        return Failure(400, "Prompt too long") if request_tokens(request) > 1500 else "OK."
+
+    with MockServer(default=answer) as server:
+        agent = agent_at(server, create_history(small_talk(40)))
+        agent.invoke(asking("One"))
+        tries = len(server.requests)
+        agent.invoke(asking("Two"))
+    assert 1 < tries == len(server.requests) - 1
+
+
+@pytest.mark.parametrize(
+    ("failure", "most_requests"),
+    [(Failure(400, "Prompt too long"), 7), (Failure(429, "Prompt too long for your rate limit"), 1)],
+)
+def test_what_shrinking_cannot_mend_is_raised_as_it_came(failure, most_requests):
+    history = create_history(small_talk(40))
+    with MockServer(default=failure) as server, pytest.raises(openai.APIStatusError, match="too long"):
+        agent_at(server, history).invoke(asking("Hello?"))
+    assert len(server.requests) <= most_requests
+    assert texts(history.messages[80:]) == ["Hello?"]
 
 
 def test_the_history_tools_read_only_their_own_thread(opener):

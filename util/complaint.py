@@ -12,6 +12,36 @@ from typing import Any
 _READ_CHARS = 4_000
 
 
+def any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_RATE_LIMIT = any_of(r"rate[_ ]?limit|throttl|too many requests|too many tokens, please wait")
+_BAD_OUTPUT_LIMIT = any_of(
+    r"range of max_(completion_)?tokens",
+    r"max_(completion_)?tokens\W{0,3}\d* ?(cannot be greater|is too large: \d+\. This model supports)",
+)
+_NAMED_WINDOW = any_of(
+    r"maximum context length is (\d[\d,]*)",
+    r"range of input length should be \[1, ?(\d+)\]",
+    r"exceeded model token limit: (\d+)",
+    r"tokens > (\d+) maximum",
+    r"maximum number of tokens allowed \((\d+)\)",
+    r'"n_ctx": (\d+)',
+    r"available context size \((\d+)",
+    r"context length of only (\d+)",
+    r">= n_ctx\W+(\d+)",
+    r"exceed the configured limit of (\d[\d,]*)",
+)
+_OVERFLOW = any_of(
+    _NAMED_WINDOW.pattern,
+    r"context_length_exceeded|context_?window_?exceeded|exceed_context_size|request_too_large",
+    r"exceeds the (available )?context|(greater|longer) than the context length",
+    r"context size has been exceeded",
+    r'prompt (is )?too long|prompt exceeds max length|"code": "?1261\b|ContextOverflowError',
+)
+
+
 @dataclass(frozen=True)
 class Complaint:
     status: int | None
@@ -19,6 +49,28 @@ class Complaint:
     facts: str = field(repr=False)  # all there is to search: words, body as JSON, exception classes
     retry_after: float | None
     url: str = field(repr=False)
+
+    @property
+    def is_rate_limit(self) -> bool:
+        return self.status in (402, 429) or (self.status != 413 and bool(_RATE_LIMIT.search(self.facts)))
+
+    @property
+    def is_about_reply_length(self) -> bool:
+        return bool(_BAD_OUTPUT_LIMIT.search(self.facts))
+
+    @property
+    def is_overflow(self) -> bool:
+        # Limits on tokens a minute and on the reply are worded much like one.
+        if self.is_rate_limit or self.is_about_reply_length:
+            return False
+        return self.status == 413 or bool(_OVERFLOW.search(self.facts))
+
+    @property
+    def named_window(self) -> int | None:
+        match = _NAMED_WINDOW.search(self.facts)
+        if match is None:
+            return None
+        return int(next(filter(None, match.groups())).replace(",", "")) or None
 
 
 def read_complaint(error: Exception) -> Complaint:
