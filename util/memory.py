@@ -57,7 +57,7 @@ class Memory:
         system: str | None = None,
         tools: Sequence[Any] = (),
         strategy: str = "trim",
-        budget: int = BUDGET_FOR_UNKNOWN_WINDOW,
+        budget: int | None = None,
         max_messages: int | None = None,
         token_counter: TokenCounter | None = None,
         summary_model: "Runnable[Any, Any] | None" = None,
@@ -72,7 +72,7 @@ class Memory:
         self._rules = Rules(
             tools=tools,
             strategy=strategy,
-            budget=budget,
+            budget=BUDGET_FOR_UNKNOWN_WINDOW if budget is None else budget,
             max_messages=max_messages,
             token_counter=token_counter,
             shared_pins=shared_pins,

@@ -30,6 +30,10 @@ def test_a_loop_of_ones_own_works_sync_and_async(opener):
     assert texts(model.requests[1][1:]) == ["q1", "a1", "q2"]
 
 
+def test_no_budget_means_the_default_as_it_does_for_the_chain():
+    assert Memory([], budget=None).preview("Hello").budget == 16_000
+
+
 def test_stats_add_up_what_was_reported_and_keep_it_through_an_undo(opener):
     usage = {
         "input_tokens": 50,
