@@ -45,8 +45,8 @@ class Log(Protocol):
     def writing(self) -> AbstractContextManager[None]:
         """Keep other writers out. `append`, `put_content`, `clear` and `delete` run inside it."""
 
-    def append(self, records: Sequence[Record]) -> None:
-        """Add records, creating the session if need be. They are durable once `writing` is left."""
+    def append(self, records: Sequence[Record]) -> str:
+        """Add records to a session, new or not, and return its stamp. They are durable after `writing`."""
 
     def put_content(self, ref: str, body: bytes) -> None: ...
 

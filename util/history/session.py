@@ -187,8 +187,7 @@ class Session:
             self._forget_tail()
 
     def _append(self, records: list[Record], tip: Tip) -> None:
-        self.log.append(records)
-        self._tip, self._stamp = tip, self.log.stamp()
+        self._stamp, self._tip = self.log.append(records), tip
         if len(self._tail) + len(records) > MOST_CACHED:
             self._forget_tail()
         else:

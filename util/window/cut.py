@@ -45,11 +45,11 @@ class Cutter:
     max_messages: int | None
 
     def measure(self, shown: list[Shown], shrunk_below: int = 0) -> Fit:
-        _, messages, sizes, speakers, identities = zip(*shown, strict=True) if shown else [()] * 5
-        as_it_is = is_plain_dialogue(speakers, identities)
-        history = list(messages) if as_it_is else repair(messages)
+        messages = [each.message for each in shown]
+        as_it_is = is_plain_dialogue([each.speaker for each in shown], {each.identity for each in shown})
+        history = messages if as_it_is else repair(messages)
         if as_it_is and not self.meter.counter:  # our estimate adds up; a caller's counter may not
-            tokens = self.meter.raw([self.system]) + sum(sizes)
+            tokens = self.meter.raw([self.system]) + sum([each.tokens for each in shown])
         else:
             tokens = self.meter.raw([self.system, *history])
         return Fit(shown, history, tokens + self.tool_tokens, shrunk_below)

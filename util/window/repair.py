@@ -48,10 +48,10 @@ def speaker(message: BaseMessage) -> str:
     return "" if _calls(message) or _is_empty(message.content) else message.type
 
 
-def is_plain_dialogue(speakers: tuple[str, ...], identities: tuple[object, ...]) -> bool:
+def is_plain_dialogue(speakers: list[str], identities: set[str | int]) -> bool:
     """Whether `repair` would change nothing. That is the usual case, and far cheaper to tell than to do."""
-    taking_turns = (("human", "ai") * (len(speakers) // 2 + 1))[: len(speakers)]
-    return speakers == taking_turns and len(set(identities)) == len(identities)
+    taking_turns = (["human", "ai"] * (len(speakers) // 2 + 1))[: len(speakers)]
+    return speakers == taking_turns and len(identities) == len(speakers)
 
 
 def _is_empty(content: Content) -> bool:

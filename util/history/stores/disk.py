@@ -1,8 +1,7 @@
 """Private, durable and locked files."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from util.errors import StorageError
@@ -10,15 +9,21 @@ from util.errors import StorageError
 _BINARY = getattr(os, "O_BINARY", 0)
 
 
-@contextmanager
-def explained(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(
-            f"Can't {action} {path}: {error.strerror or error}. "
-            "Check the folder, its permissions and its free space, or choose another location."
-        ) from error
+class explained:
+    """Turns an OSError into a StorageError. Every append enters it, so it is no slow generator."""
+
+    def __init__(self, action: str, path: Path) -> None:
+        self._action, self._path = action, path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise StorageError(
+                f"Can't {self._action} {self._path}: {error.strerror or error}. "
+                "Check the folder, its permissions and its free space, or choose another location."
+            ) from error
 
 
 def open_private(path: Path, flags: int) -> int:
@@ -73,13 +78,13 @@ def sync_folder(folder: Path) -> None:
 
 def try_lock(path: Path) -> int | None:
     """A descriptor that holds the lock on `path` until `unlock` or death; None if another does."""
-    from filelock import lock_descriptor  # slow to import, and readers never lock
+    import filelock  # slow to import, and readers never lock
 
     descriptor = open_private(path, os.O_RDWR)
     held = False
     try:
         # Deleting a session removes its lock files, and a lock on a removed file keeps nobody out.
-        held = lock_descriptor(descriptor, blocking=False) and os.fstat(descriptor).st_nlink > 0
+        held = filelock.lock_descriptor(descriptor, blocking=False) and os.fstat(descriptor).st_nlink > 0
     finally:
         if not held:
             os.close(descriptor)
@@ -87,9 +92,9 @@ def try_lock(path: Path) -> int | None:
 
 
 def unlock(descriptor: int) -> None:
-    from filelock import unlock_descriptor
+    import filelock
 
     try:
-        unlock_descriptor(descriptor)
+        filelock.unlock_descriptor(descriptor)
     finally:
         os.close(descriptor)

@@ -126,13 +126,15 @@ class FileLog:
             finally:
                 disk.unlock(lock)
 
-    def append(self, records: Sequence[Record]) -> None:
+    def append(self, records: Sequence[Record]) -> str:
         data = b"".join([encode(record) + b"\n" for record in records])
         descriptor = disk.open_private(self.path, os.O_RDWR | os.O_APPEND)
         try:
-            if _stamp(os.fstat(descriptor)) != self._written:
+            status = os.fstat(descriptor)
+            size = status.st_size
+            if _stamp(status) != self._written:
                 data = self._mend_end(descriptor) + data
-            size = os.lseek(descriptor, 0, os.SEEK_END)
+                size = os.lseek(descriptor, 0, os.SEEK_END)
             try:
                 disk.write_synced(descriptor, data)
             except OSError:
@@ -143,6 +145,7 @@ class FileLog:
             os.close(descriptor)
         if not size:
             disk.sync_folder(self.store.folder)
+        return self._written
 
     def put_content(self, ref: str, body: bytes) -> None:
         disk.write_whole(self._beside / f"{ref}.json", body)

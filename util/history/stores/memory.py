@@ -62,9 +62,10 @@ class MemoryLog:
         with self._append_lock:
             yield
 
-    def append(self, records: Sequence[Record]) -> None:
+    def append(self, records: Sequence[Record]) -> str:
         self._lines += [(record.id, encode(record)) for record in records]
         self._stamp = str(next(_stamps))
+        return self._stamp
 
     def put_content(self, ref: str, body: bytes) -> None:
         self._content[ref] = body

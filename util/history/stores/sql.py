@@ -112,15 +112,16 @@ class SQLLog:
         if erased:
             self._database.scrub()
 
-    def append(self, records: Sequence[Record]) -> None:
+    def append(self, records: Sequence[Record]) -> str:
         if not records:
-            return
+            return self.stamp()
+        stamp = secrets.token_hex(8)
         marker = max((record.id for record in records if isinstance(record, Marker)), default=0)
         later = (record for record in records if record.id > marker and isinstance(record, MessageRecord))
         session = {
             "session": self.key,
             "id": json.dumps(self.session_id),
-            "stamp": secrets.token_hex(8),
+            "stamp": stamp,
             "last_record": records[-1].id,
             "last_marker": marker or None,
             "next_question": next((record.id for record in later if opening_of(record)), None),
@@ -130,6 +131,7 @@ class SQLLog:
             self._set_aside_from(connection, records[0].id)
             connection.execute(_ADD_RECORDS, rows)
             connection.execute(_save_session(self._database.backend.insert), session)
+        return stamp
 
     def put_content(self, ref: str, body: bytes) -> None:
         row = {"session": self.key, "ref": ref, "body": body.decode(errors="replace")}
