@@ -1,12 +1,9 @@
 """The same memory under LangChain's `create_agent`."""
 
 from collections.abc import Awaitable, Callable
-from difflib import SequenceMatcher
 from functools import partial
-from itertools import islice
 from typing import Annotated, Any, NotRequired
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from util import flow
@@ -14,8 +11,8 @@ from util.complaint import read_complaint
 from util.errors import UsageError
 from util.history import open_history
 from util.history.mirror import HistorySource, session_for
-from util.history.records import MessageRecord, text_of
 from util.history.session import Session
+from util.history.unrecorded import unrecorded
 from util.history_tools import history_tools as make_history_tools
 from util.limits import budget_for, remember_limit
 from util.memory import Memory
@@ -24,8 +21,10 @@ from util.window.rules import check_count
 
 try:
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
-    from langchain.agents.middleware.types import PrivateStateAttr
+    from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr
+    from langchain.agents.structured_output import ToolStrategy
     from langgraph.config import get_config
+    from langgraph.types import Command
 except ImportError as error:
     raise ImportError(
         "MemoryMiddleware needs `langchain`. Install longtalk with its extra [langchain]."
@@ -33,13 +32,12 @@ except ImportError as error:
 
 __all__ = ["MemoryMiddleware"]
 
-# How many records beyond the agent's own messages are searched for them.
-_SLACK = 32
-
 
 class _State(AgentState[Any]):
-    # The id of the last message of the run before. Without it, a checkpointer would undo `clear()`.
+    # The id of the last message recorded. Without it, a checkpointer would undo `clear()`.
     longtalk_recorded: NotRequired[Annotated[str | None, PrivateStateAttr]]
+    # Our count of the request that the next message answers, for its usage to correct.
+    longtalk_estimate: NotRequired[Annotated[int | None, PrivateStateAttr]]
 
 
 class MemoryMiddleware(AgentMiddleware[_State]):
@@ -47,8 +45,9 @@ class MemoryMiddleware(AgentMiddleware[_State]):
 
     `history` is a function from `thread_id` to a history, or one history. `history_tools` gives the agent
     `read_output` and `search_history`. The other options are those of `Memory`. Put it before any middleware
-    that edits the request's messages.
+    that edits messages.
 
+    A reply is recorded from the state at the next step, so that it is stored as other middleware left it.
     Only each append is locked, not the turn: no hook runs when the model raises, so none could free a lock.
     """
 
@@ -73,12 +72,12 @@ class MemoryMiddleware(AgentMiddleware[_State]):
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
-    ) -> ModelResponse:
+    ) -> ExtendedModelResponse:
         return flow.run(self.awrap_model_call(request, lambda windowed: flow.call(handler, windowed)))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
-    ) -> ModelResponse:
+    ) -> ExtendedModelResponse:
         if request.messages != request.state["messages"]:
             # Sending the window would silently drop the edit, which may be a redaction.
             raise UsageError(
@@ -86,7 +85,7 @@ class MemoryMiddleware(AgentMiddleware[_State]):
             )
         session = await flow.call(self._session, get_config())
         memory = self._memory(session, request)
-        await memory.aadd(*await flow.call(_unrecorded, session, request.state))
+        recorded = await flow.call(_record, session, request.state, memory.add)
         shrinker = Shrinker(request.model, partial(self._memory, session, request))
         while True:
             window = await memory.awindow()
@@ -103,14 +102,13 @@ class MemoryMiddleware(AgentMiddleware[_State]):
                 memory = smaller
                 continue
             self._guesses.keep(session, shrinker.guess)
-            await memory.aadd(*response.result)
-            return response
+            update = recorded | {"longtalk_estimate": memory._estimate}
+            return ExtendedModelResponse(response, Command(update=update))
 
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
-        """Record what came after the last model call, such as the result of a tool that ends the run."""
+        """Record the last reply, and the result of a tool that ends the run."""
         session = self._session(get_config())
-        session.add(_unrecorded(session, state))
-        return {"longtalk_recorded": state["messages"][-1].id if state["messages"] else None}
+        return _record(session, state, Memory(session).add)  # type: ignore[arg-type]
 
     async def aafter_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
         return await flow.call(self.after_agent, state, runtime)
@@ -123,7 +121,8 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         if prompt := "\n\n".join(dict.fromkeys(each.text for each in prompts if each)):
             options["system"] = prompt
         budget = self._guesses.capped(session, budget_for(request.model, self._budget))
-        return Memory(session, tools=request.tools, budget=min(budget, most or budget), **options)  # type: ignore[arg-type]
+        tools = [*request.tools, *_answer_schemas(request)]
+        return Memory(session, tools=tools, budget=min(budget, most or budget), **options)  # type: ignore[arg-type]
 
     def _session(self, config: RunnableConfig) -> Session:
         thread_id = config.get("configurable", {}).get("thread_id")
@@ -132,31 +131,21 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         return session_for(self._history, str(thread_id))
 
 
-def _unrecorded(session: Session, state: Any) -> list[BaseMessage]:
-    """The end of the agent's state that the log lacks. System messages go into the prompt instead."""
-    session.catch_up()
-    ids = [message.id for message in state["messages"]]
-    done = ids.index(last) + 1 if (last := state.get("longtalk_recorded")) and last in ids else 0
-    messages = [message for message in state["messages"][done:] if message.type != "system"]
-
-    # Hidden records count, or an undo would come back. With no reply yet, only a failed run was here.
-    has_reply = any(message.type == "ai" for message in messages)
-    records = (record for record in session.log.backwards() if isinstance(record, MessageRecord))
-    places = {message.id: index for index, message in enumerate(messages) if message.id}
-    for record in islice(records, len(messages) + _SLACK if has_reply else 1):
-        if (index := places.get(record.message["data"].get("id"))) is not None:
-            return messages[index + 1 :]
-    return messages[_repeated(session, messages) :] if has_reply else messages
+def _record(session: Session, state: Any, add: Callable[..., None]) -> dict[str, Any]:
+    """Store what the state has gained, and return the update that says so."""
+    messages = unrecorded(session, state["messages"], state.get("longtalk_recorded"))
+    if messages and messages[0].type == "ai":
+        session.add([messages.pop(0)], estimate=state.get("longtalk_estimate"))
+    add(*messages)
+    return {
+        "longtalk_recorded": state["messages"][-1].id if state["messages"] else None,
+        "longtalk_estimate": None,
+    }
 
 
-def _repeated(session: Session, transcript: list[BaseMessage]) -> int:
-    """How many of its first messages are stored. A caller that resends them all gives them new ids."""
-    given = [(message.type, text_of(message.content).strip()) for message in transcript]
-    tail = islice(session.backwards(), 2 * len(given) + _SLACK)
-    stored = [(entry.role, text_of(entry.message.content).strip()) for entry in tail][::-1]
-    blocks = SequenceMatcher(None, given, stored, autojunk=False).get_matching_blocks()[:-1]
-    if not blocks or blocks[0].a > 0:
-        return 0
-    end, stored_end = blocks[-1].a + blocks[-1].size, blocks[-1].b + blocks[-1].size
-    # A question that is stored, but has its answer already, is being asked again.
-    return end - 1 if end == len(given) and stored_end < len(stored) else end
+def _answer_schemas(request: ModelRequest) -> list[dict[str, Any]]:
+    """A structured answer's schemas are sent too, as tools or beside them."""
+    specs = ToolStrategy(request.response_format.schema).schema_specs if request.response_format else []
+    return [
+        {"name": each.name, "description": each.description, "parameters": each.json_schema} for each in specs
+    ]

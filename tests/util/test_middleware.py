@@ -4,8 +4,9 @@ from uuid import uuid4
 import openai
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_model_call
-from langchain_core.messages import HumanMessage
+from langchain.agents.middleware import PIIMiddleware, wrap_model_call
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -14,7 +15,8 @@ from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel, prompt_text
 from tests.support.server import Failure, MockServer, request_tokens
 from util.errors import UsageError
-from util.history import create_history
+from util.history import create_history, trim_history
+from util.memory import Memory
 from util.middleware import MemoryMiddleware
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -172,6 +174,69 @@ def test_a_resent_transcript_may_be_tidied_regenerated_or_retried():
     agent.invoke({"messages": third})
     assert texts(history.messages) == ["a", "A1\n", "b", "A2", "b", "A2 again", "c", "A3"]
     assert model.requests[-1][0].text == "Be brief."
+
+
+def test_a_resent_transcript_with_an_edited_question_loses_nothing():
+    history = create_history()
+    agent = create_agent(ScriptedModel(), middleware=[MemoryMiddleware(history)])
+    opening = [("user", "hi"), ("assistant", "hello")]
+    agent.invoke({"messages": [*opening, ("user", "pay 10")]})
+    agent.invoke({"messages": [*opening, ("user", "pay 99"), ("assistant", "OK."), ("user", "how much?")]})
+    assert texts(history.messages)[2:] == ["pay 10", "OK.", "pay 99", "OK.", "how much?", "OK."]
+
+
+def test_a_transcript_resent_without_its_tool_steps_is_known_at_any_length():
+    history, transcript = create_history(), []
+    steps = [step for turn in range(12) for step in (*(call(id=f"c{turn}-{n}") for n in range(3)), "OK.")]
+    agent = create_agent(ScriptedModel(*steps), [lookup], middleware=[MemoryMiddleware(history)])
+    for turn in range(12):
+        agent.invoke({"messages": [*transcript, ("user", f"q{turn}")]})
+        transcript += [("user", f"q{turn}"), ("assistant", "OK.")]
+    assert len(history.messages) == 12 * 8
+
+
+def test_a_resent_transcript_brings_back_neither_the_trimmed_nor_the_undone_but_may_ask_again():
+    transcript = [("user", "a"), ("assistant", "A"), ("user", "b"), ("assistant", "B"), ("user", "c")]
+    history = create_history(transcript)
+    history.undo()
+    trim_history(history, 2)
+    create_agent(ScriptedModel(), middleware=[MemoryMiddleware(history)]).invoke({"messages": transcript})
+    assert texts(history.messages) == ["b", "B", "c", "OK."]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_reply_is_stored_as_a_guard_left_it(order):
+    history = create_history()
+    middleware = [MemoryMiddleware(history), PIIMiddleware("email", apply_to_output=True)][::order]
+    create_agent(ScriptedModel("Ask ann@example.com"), middleware=middleware).invoke(asking("Whom?"))
+    assert texts(history.messages) == ["Whom?", "Ask [REDACTED_EMAIL]"]
+
+
+def test_with_a_checkpointer_a_reply_whose_run_was_broken_off_is_stored_by_the_next():
+    history = create_history([("human", "zero"), ("ai", "OK.")])
+    agent = create_agent(
+        ScriptedModel(), middleware=[MemoryMiddleware(history)], checkpointer=InMemorySaver()
+    )
+    agent.invoke(asking("one"), THREAD, interrupt_after=["model"])
+    agent.invoke(asking("two"), THREAD)
+    assert texts(history.messages) == ["zero", "OK.", "one", "OK.", "two", "OK."]
+
+
+def test_reported_usage_corrects_the_count():
+    usage = {"input_tokens": 300, "output_tokens": 1, "total_tokens": 301}
+    history, model = create_history(small_talk(1)), ScriptedModel(AIMessage("OK.", usage_metadata=usage))
+    create_agent(model, middleware=[MemoryMiddleware(history)]).invoke(asking("Hi"))
+    assert Memory(history).preview().tokens > 1.5 * Memory(history.messages).preview().tokens
+
+
+def test_the_schema_of_a_structured_answer_counts_against_the_budget():
+    fields = {f"field{n}": {"type": "string", "description": "one part of the answer"} for n in range(40)}
+    schema = ToolStrategy({"title": "Answer", "type": "object", "properties": fields})
+    model = ScriptedModel("OK.", call("Answer"))
+    for response_format in (None, schema):
+        middleware = MemoryMiddleware(create_history(small_talk(40)), budget=2000)
+        create_agent(model, response_format=response_format, middleware=[middleware]).invoke(asking("Hi"))
+    assert len(model.requests[1]) < len(model.requests[0]) * 0.7
 
 
 def test_a_checkpointer_does_not_bring_back_what_was_erased():
