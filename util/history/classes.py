@@ -1,7 +1,6 @@
 """Our `BaseChatMessageHistory` classes. They differ only in the store under them."""
 
 import copy
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,10 +13,10 @@ from langchain_core.messages import BaseMessage
 
 from util.history.copy import copy_log
 from util.history.erase import clear_log
-from util.history.log import Store, new_session_id
+from util.history.log import Store, new_session_id, session_key
 from util.history.seeds import MessageLike, read_seeds
 from util.history.session import Session
-from util.history.stores import Location, is_json_path, open_store
+from util.history.stores import Location, is_json_path, log_folder, open_store
 from util.history.stores.memory import MemoryStore
 from util.history.turn_lock import between_turns
 
@@ -89,21 +88,19 @@ class InMemoryChatMessageHistory(LoggedHistory):
 
 
 class FileSystemChatMessageHistory(LoggedHistory):
-    """A history in one JSON Lines file in the folder `file_path`.
+    """A history in one JSON Lines file in the folder `file_path`. Each `user_id` has sessions of its own.
 
     A path that ends in `.json` is read as LangChain.js reads it: the session starts from the messages that
     `user_id` has there. That file is never changed; the logs go in `<file_path>.d`.
     """
 
     def __init__(self, file_path: Location = None, session_id: str | None = None, user_id: str = "") -> None:
-        if file_path is None or not is_json_path(file_path):
-            super().__init__(open_store("file", file_path), session_id)
-            return
-        from util.history.ported import adopt, user_location
+        location = log_folder(file_path) / "users" / f"{session_key(user_id)}.d" if user_id else file_path
+        super().__init__(open_store("file", location), session_id)
+        if file_path is not None and is_json_path(file_path):
+            from util.history.ported import adopt
 
-        source = Path(os.fspath(file_path)).expanduser()
-        super().__init__(open_store("file", user_location(source, user_id)), session_id)
-        adopt(source, user_id, self._session)
+            adopt(Path(file_path).expanduser(), user_id, self._session)
 
 
 class SQLChatMessageHistory(LoggedHistory):

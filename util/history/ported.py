@@ -9,7 +9,6 @@ from langchain_core.messages import BaseMessage, message_chunk_to_message, messa
 
 from util.encoding import decode
 from util.errors import FormatError
-from util.history.log import session_key
 from util.history.session import Session
 from util.history.stores import disk
 from util.history.stores.file import FileStore
@@ -20,11 +19,6 @@ MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
 
 _TYPES = {"generic": "chat", "user": "human", "assistant": "ai", "developer": "system"}
 _STREAMING_FIELDS = ("tool_call_chunks", "chunk_position")
-
-
-def user_location(source: Path, user_id: str) -> Path:
-    """The location of one user's logs. Two users can have sessions of the same name."""
-    return Path(f"{source}.d", "users", f"{session_key(user_id)}.d") if user_id else source
 
 
 def adopt(source: Path, user_id: str, session: Session) -> None:

@@ -99,3 +99,11 @@ def test_trimming_is_in_place_and_spares_the_system_message_tool_pairs_and_the_t
 def test_a_memory_history_can_be_opened_again_by_the_id_that_it_was_given():
     history = create_history([("human", "Hi")])
     assert open_history("memory", history.session_id).messages == history.messages
+
+
+def test_users_of_one_folder_do_not_share_a_session(tmp_path):
+    FileSystemChatMessageHistory(tmp_path, "chat", user_id="ann").add_user_message("mine")
+    seen = [
+        FileSystemChatMessageHistory(tmp_path, "chat", user_id=user).messages for user in ("ann", "bob", "")
+    ]
+    assert list(map(texts, seen)) == [["mine"], [], []]

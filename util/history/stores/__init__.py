@@ -19,7 +19,7 @@ def open_store(storage: str, location: Location = None) -> Store:
     if storage == "file":
         from util.history.stores.file import FileStore
 
-        return FileStore(_log_folder(location))
+        return FileStore(log_folder(location))
     if storage == "sql":
         from util.history.stores.sql import open_sql_store
 
@@ -32,7 +32,7 @@ def is_json_path(location: Location) -> bool:
     return location is not None and os.fspath(location).lower().endswith(".json")
 
 
-def _log_folder(location: Location) -> Path:
+def log_folder(location: Location) -> Path:
     if location is None:
         return data_folder().absolute() / "sessions"
     if "://" in os.fspath(location):
