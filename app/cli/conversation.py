@@ -53,7 +53,10 @@ class Conversation:
     def history(self) -> LoggedHistory:
         from util.history import open_history
 
-        return open_history(self.settings.storage, self.log.session_id, self.settings.location)
+        storage = self.settings.storage
+        return open_history(
+            storage, self.log.session_id, None if storage == "memory" else self.settings.location
+        )
 
     @property
     def session(self) -> Session:

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from langchain_core.chat_history import BaseChatMessageHistory as BaseChatMessageHistory
 from langchain_core.messages import BaseMessage
 
+from util.errors import UsageError
 from util.history.copy import copy_log
 from util.history.erase import clear_log
 from util.history.log import Store, new_session_id, session_key
@@ -33,6 +34,14 @@ class LoggedHistory(BaseChatMessageHistory):
 
     def _open(self, store: Store, session_id: str | None) -> None:
         self._session = Session(store.log(new_session_id() if session_id is None else session_id))
+
+    def _seed(self, messages: Iterable[MessageLike]) -> None:
+        if messages and self._session.head().view.total:
+            raise UsageError(
+                f"The session {self.session_id!r} has messages already. "
+                "Continue it with open_history, or seed another id."
+            )
+        self.add_messages(messages)  # type: ignore[arg-type]
 
     @property
     def session_id(self) -> str:
@@ -79,7 +88,7 @@ class InMemoryChatMessageHistory(LoggedHistory):
             super().__init__(store, session_id)
         else:
             super().__init__(_nameless.get(session_id) or open_store("memory"), session_id)
-        self.add_messages(list(messages))
+        self._seed(messages)
 
     def fork(self, session_id: str | None = None) -> Self:
         fork = type(self)(session_id=session_id)

@@ -1,6 +1,7 @@
 """The one factory for histories."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from util.errors import UsageError
 from util.history.classes import (
@@ -9,9 +10,10 @@ from util.history.classes import (
     LoggedHistory,
     SQLChatMessageHistory,
 )
-from util.history.mirror import session_of
 from util.history.seeds import MessageLike
 from util.history.stores import Location
+from util.masking import mask_url
+from util.notices import logger
 
 
 def open_history(
@@ -23,6 +25,8 @@ def open_history(
     `longtalk` command's own.
     """
     if storage == "memory":
+        if location is not None:
+            _warn_of_unused_location(mask_url(str(location)))
         return InMemoryChatMessageHistory(session_id=session_id)
     if storage == "file":
         return FileSystemChatMessageHistory(file_path=location, session_id=session_id)
@@ -42,10 +46,13 @@ def create_history(
     A dict has `type` or `role`, `content`, and optionally `name` and an ISO `time`.
     """
     history = open_history(storage, session_id, location)
-    if messages and session_of(history).head().view.total:
-        raise UsageError(
-            f"The session {history.session_id!r} has messages already. "
-            "Continue it with open_history, or seed another id."
-        )
-    history.add_messages(messages)  # type: ignore[arg-type]
+    history._seed(messages)
     return history
+
+
+@lru_cache(maxsize=16)
+def _warn_of_unused_location(location: str) -> None:
+    """No error, since a program may switch the storage alone. Once, since a server opens many sessions."""
+    logger.warning(
+        "The storage is 'memory', so nothing is saved in %s. For that, use 'file' or 'sql'.", location
+    )

@@ -107,3 +107,16 @@ def test_users_of_one_folder_do_not_share_a_session(tmp_path):
         FileSystemChatMessageHistory(tmp_path, "chat", user_id=user).messages for user in ("ann", "bob", "")
     ]
     assert list(map(texts, seen)) == [["mine"], [], []]
+
+
+def test_a_named_memory_history_is_not_seeded_again_by_its_class():
+    first = InMemoryChatMessageHistory([("human", "Hi")])
+    with pytest.raises(UsageError, match="already"):
+        InMemoryChatMessageHistory([("human", "Hi")], session_id=first.session_id)
+    assert texts(first.messages) == ["Hi"]
+
+
+def test_a_location_that_memory_storage_ignores_is_pointed_out_once(caplog):
+    for _ in range(2):
+        create_history([("human", "Hi")], location="postgresql://ann:hunter2@db/unused")
+    assert caplog.text.count("nothing is saved in postgresql://ann:***@db/unused") == 1
