@@ -1,8 +1,9 @@
 """Copying a whole log: hidden messages, summaries and stored content too."""
 
+from contextlib import suppress
 from itertools import islice
 
-from util.errors import UsageError
+from util.errors import StorageError, UsageError
 from util.history.log import Log
 from util.history.records import MessageRecord
 
@@ -13,11 +14,21 @@ def copy_log(source: Log, target: Log) -> None:
     with target.writing():
         if next(target.backwards(), None):
             raise UsageError(f"The session {target.session_id!r} exists already. Choose another id.")
-        records = source.forwards()
-        while batch := list(islice(records, BATCH)):
-            for record in batch:
-                if isinstance(record, MessageRecord) and record.stored:
-                    ref = record.stored["ref"]
-                    if (body := source.get_content(ref)) is not None:
-                        target.put_content(ref, body)
-            target.append(batch)
+        try:
+            _copy_records(source, target)
+        except BaseException:
+            # Half a copy would pass for a whole one. A database that refuses this rolls it back anyway.
+            with suppress(StorageError, OSError):
+                target.delete()
+            raise
+
+
+def _copy_records(source: Log, target: Log) -> None:
+    records = source.forwards()
+    while batch := list(islice(records, BATCH)):
+        for record in batch:
+            if isinstance(record, MessageRecord) and record.stored:
+                ref = record.stored["ref"]
+                if (body := source.get_content(ref)) is not None:
+                    target.put_content(ref, body)
+        target.append(batch)

@@ -10,7 +10,7 @@ from util.errors import StorageError
 from util.history import open_history, trim_history
 from util.history.erase import delete_log
 from util.history.listing import list_sessions
-from util.history.stores import open_store
+from util.history.stores import disk, open_store
 
 SAID = ["红烧肉?", "a1", "q2", "a2"]
 
@@ -221,3 +221,19 @@ def test_deleting_a_session_leaves_no_file(path, tmp_path):
     log.try_lock_turn()()
     delete_log(log)
     assert [each for each in tmp_path.rglob("*") if each.is_file()] == []
+
+
+def test_a_fork_that_runs_out_of_room_leaves_nothing_and_can_be_made_again(reopen, monkeypatch):
+    reopen().add_messages([("human", "q"), ("ai", "a")] * 1500)
+    writes = [disk.write_synced]
+
+    def write_once(descriptor, data):
+        if not writes:
+            raise OSError(28, "No space left on device")
+        writes.pop()(descriptor, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "write_synced", write_once)
+        with pytest.raises(StorageError, match="No space"):
+            reopen().fork("copy")
+    assert len(reopen().fork("copy").messages) == 3000
