@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 EXPORT_FORMAT = "longtalk-export"
 SPOOL_BYTES = 16 * 1024 * 1024
-LONGEST_REFERENCE = 64
 
 
 def write(log: Log) -> Iterator[bytes]:
@@ -135,8 +134,8 @@ def _read_records(
             return line
         try:
             record = records.from_json(line)
-            if record.id <= last_id or len(_reference(record) or "") > LONGEST_REFERENCE:
-                raise ValueError("an id or a reference is wrong")
+            if record.id <= last_id:
+                raise ValueError("an id is wrong")
         except ValueError as error:
             raise stream.error("this record is damaged or out of order. Mend it, or export again.") from error
         content = None

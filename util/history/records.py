@@ -1,6 +1,7 @@
 """One line of a log: an envelope, with an id and a time, around a message or a new head."""
 
 import json
+import re
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from functools import lru_cache
@@ -13,6 +14,7 @@ from util.jsontext import to_json
 
 FORMAT = "longtalk"
 VERSION = 1
+REFERENCE = re.compile("[0-9a-f]{32}")  # names stored content
 
 MarkerKind = Literal["checkpoint", "hide", "state"]
 
@@ -125,7 +127,7 @@ def _is_message(fields: dict[str, Any]) -> bool:
 
 def _is_reference(ref: object) -> bool:
     # A reference becomes a file name, and logs can come from anywhere.
-    return isinstance(ref, str) and ref.isascii() and ref.isalnum()
+    return isinstance(ref, str) and bool(REFERENCE.fullmatch(ref))
 
 
 def check_version(version: object, place: str) -> None:

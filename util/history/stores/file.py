@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,7 +16,7 @@ from typing import BinaryIO
 from util.errors import SessionBusyError, StorageError
 from util.history.listing import SessionInfo, describe, describe_quickly
 from util.history.log import session_key
-from util.history.records import FORMAT, VERSION, Marker, Record, check_version, decode, encode
+from util.history.records import FORMAT, REFERENCE, VERSION, Marker, Record, check_version, decode, encode
 from util.history.stores import disk
 from util.history.stores.lines import find_line, lines_backwards, lines_forwards
 from util.jsontext import to_json
@@ -29,6 +28,7 @@ LONGEST_FIRST_LINE = 256 * 1024
 
 _HEADER_START = to_json({"format": FORMAT})[:-1]
 _LEADING_ID = re.compile(rb'\{"id":([1-9][0-9]{0,9}),')
+_OURS_BESIDE = re.compile(rf"{REFERENCE.pattern}\.json|torn-\d+\.txt")
 _MARKER_SIGN = b',"head":{"state":{'
 
 
@@ -178,8 +178,12 @@ class FileLog:
         return bool(list(self._opened()))
 
     def _erase_beside(self) -> None:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self._beside)
+        """Only our own files: the session "conf" may lie beside someone's conf.d."""
+        for path in self._beside.glob("*"):
+            if _OURS_BESIDE.match(path.name):
+                path.unlink()
+        with suppress(OSError):
+            self._beside.rmdir()
 
     def _header(self) -> bytes:
         return to_json({"format": FORMAT, "version": VERSION, "session": self.session_id}) + b"\n"

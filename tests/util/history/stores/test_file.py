@@ -237,3 +237,10 @@ def test_a_fork_that_runs_out_of_room_leaves_nothing_and_can_be_made_again(reope
         with pytest.raises(StorageError, match="No space"):
             reopen().fork("copy")
     assert len(reopen().fork("copy").messages) == 3000
+
+
+def test_erasing_spares_other_files_in_the_folder_beside_the_log(tmp_path, reopen):
+    reopen().add_user_message("x" * 100_000)
+    (tmp_path / "s.d" / "settings.json").write_text("{}")
+    reopen().clear()
+    assert [path.name for path in (tmp_path / "s.d").iterdir()] == ["settings.json"]
