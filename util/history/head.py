@@ -100,8 +100,11 @@ def within(spans: tuple[Span, ...], record_id: int) -> bool:
 
 
 def _read_part(kind: type[Part], values: dict[str, Any]) -> Part:
+    """Passes over unknown fields: to take a marker for damaged would bring back what it hides."""
     types = kind.__annotations__
-    return kind(**{name: _checked(types[name], value) for name, value in dict(values).items()})
+    return kind(
+        **{name: _checked(types[name], value) for name, value in dict(values).items() if name in types}
+    )
 
 
 def _checked(kind: Any, value: Any) -> Any:

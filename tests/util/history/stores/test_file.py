@@ -244,3 +244,10 @@ def test_erasing_spares_other_files_in_the_folder_beside_the_log(tmp_path, reope
     (tmp_path / "s.d" / "settings.json").write_text("{}")
     reopen().clear()
     assert [path.name for path in (tmp_path / "s.d").iterdir()] == ["settings.json"]
+
+
+def test_a_field_from_a_later_release_does_not_bring_back_what_was_undone(path, reopen, caplog):
+    reopen().undo()
+    path.write_bytes(path.read_bytes().replace(b'"view":{', b'"view":{"colour":"red",'))
+    assert texts(reopen().messages) == SAID[:2]
+    assert caplog.text == ""
