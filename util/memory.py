@@ -85,7 +85,8 @@ class Memory:
         self._lock_timeout = lock_timeout
 
         self._estimate: int | None = None  # of the last window, for the reply to correct
-        self._question = 0  # the id of the question that the next two belong to
+        # The question that the next two belong to, and the floor then. Ids alone begin again after clear().
+        self._question: tuple[MessageRecord, int] | None = None
         self._summary_calls = 0
         self._excerpts: Excerpts | None = None
 
@@ -247,12 +248,15 @@ class Memory:
         plan = self._plan(planner, [])
         if plan.cut != planner.head.cut:
             self._save(plan.cut)
-        if (turn := plan.turn) and turn[0].entry.id != self._question:
+        if (turn := plan.turn) and (
+            asked := (turn[0].entry.record, planner.head.view.floor)
+        ) != self._question:
+            self._question = asked
             self._begin_turn(turn[0].entry, turn[0].message)
         return planner, plan
 
     def _begin_turn(self, question: Entry, form: BaseMessage) -> None:
-        self._question, self._summary_calls, self._excerpts = question.id, 0, None
+        self._summary_calls, self._excerpts = 0, None
         if len(text_of(form.content)) < question.chars:
             logger.warning(
                 "The message has %s characters, too many for the window, so it was clipped to its "

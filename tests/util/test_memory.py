@@ -9,7 +9,7 @@ from app.chain import create_chain
 from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel, prompt_text
 from util.errors import BudgetError, UsageError
-from util.history import create_history
+from util.history import create_history, trim_history
 from util.memory import Memory
 
 FACT = [{"type": "human", "content": "My locker is 417", "time": "2026-03-04T10:00:00"}, ("ai", "Noted.")]
@@ -124,3 +124,16 @@ def test_changing_a_message_after_it_was_added_does_not_change_the_window(opener
     reply.content = "changed"
     reply.additional_kwargs["reasoning_content"] = "changed"
     assert memory.window().history == Memory(opener("s")).window().history == opener("s").messages
+
+
+@pytest.mark.parametrize("erase", [True, False])
+def test_a_memory_that_is_kept_does_not_quote_what_was_erased_or_trimmed_since(erase):
+    history = create_history([*FACT, *small_talk(30), ("human", "Which locker?")])
+    memory = Memory(history, budget=1000, strategy="retrieve")
+    assert "417" in prompt_text(memory.window().messages)
+    if erase:
+        history.clear()
+        history.add_messages([*small_talk(31), ("human", "Which door?")])
+    else:
+        trim_history(history, 50)
+    assert "417" not in prompt_text(memory.window().messages)
