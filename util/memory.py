@@ -130,8 +130,7 @@ class Memory:
 
         With no question, what is recalled is what bears on the last one.
         """
-        self._session.catch_up()
-        head, extra = self._session.head(), []
+        head, extra = self._head(), []
         if question:
             record = MessageRecord(_UNSTORED_ID, now(), message_to_dict(HumanMessage(question)))
             head, extra = advance(head, [record]), [Entry(self._session.log, record)]
@@ -157,17 +156,17 @@ class Memory:
     @property
     def system(self) -> str:
         """The system prompt in force."""
-        return self._prompt(self._session.head())
+        return self._prompt(self._head())
 
     @property
     def summary(self) -> str:
         """The running summary. Assign to it to correct it."""
-        return self._session.head().summary.text
+        return self._head().summary.text
 
     @summary.setter
     def summary(self, text: str) -> None:
         self._require_summaries()
-        planner = self._planner(self._session.head())
+        planner = self._planner(self._head())
         size, most = planner.meter.count_text(text), self._strategy.summary_tokens(planner.room)
         if size > most:
             raise BudgetError(f"That summary has {size:,} tokens, and {most:,} fit. Shorten it.")
@@ -180,8 +179,7 @@ class Memory:
         """Summarise all but the last turn now, any backlog too. Returns how many messages were folded in."""
         self._require_summaries()
         with between_turns(self._session.log):
-            self._session.catch_up()
-            summariser = self._summariser(self._planner(self._session.head()))
+            summariser = self._summariser(self._planner(self._head()))
             if summariser is None:
                 raise UsageError("There is no model to write the summary. Give a summary_model.")
             turn = self._session.last_turn()
@@ -198,7 +196,7 @@ class Memory:
     @property
     def pins(self) -> tuple[str, ...]:
         """This session's pinned facts."""
-        return self._session.head().state.pins
+        return self._head().state.pins
 
     def remember(self, fact: str) -> None:
         """Pin a fact into every request of this session."""
@@ -237,14 +235,17 @@ class Memory:
 
         return history_tools(lambda _: self._session)
 
+    def _head(self) -> Head:
+        self._session.catch_up()
+        return self._session.head()
+
     def _keep_system(self) -> None:
         if self._system is not None:
             self._planner(self._session.head())  # a prompt that can't fit must not be stored
             self._session.set_state(system=self._system or None)
 
     def _advance(self) -> tuple[Planner, Plan]:
-        self._session.catch_up()
-        planner = self._planner(self._session.head())
+        planner = self._planner(self._head())
         plan = self._plan(planner, [])
         if plan.cut != planner.head.cut:
             self._save(plan.cut)

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
 from app.chain import create_chain
 from tests.support.messages import call, small_talk, texts
@@ -137,3 +137,14 @@ def test_a_memory_that_is_kept_does_not_quote_what_was_erased_or_trimmed_since(e
     else:
         trim_history(history, 50)
     assert "417" not in prompt_text(memory.window().messages)
+
+
+def test_a_lists_pins_outlast_a_trim_but_not_a_clear():
+    messages = [SystemMessage("Be brief."), *small_talk(3)]
+    memory = Memory(messages)
+    assert memory.system == "Be brief."
+    memory.remember("No peanuts.")
+    trim_history(messages, 3)
+    assert memory.pins == ("No peanuts.",)
+    del messages[1:]
+    assert memory.pins == ()

@@ -73,7 +73,7 @@ class Mirror(Session):
         with self._lock:
             messages = messages_of(self.history)
             if _fingerprints(messages[: len(self._mirrored)]) != self._mirrored:
-                self._start_over()
+                self._start_over(messages)
             self._mirror(messages[len(self._mirrored) :])
 
     def add(
@@ -93,12 +93,13 @@ class Mirror(Session):
         super().add(messages, estimate=estimate)
         self._mirrored += _fingerprints(messages)
 
-    def _start_over(self) -> None:
-        """The history was cut or edited behind our back, so only the user's settings still hold."""
-        state = self.head().state
+    def _start_over(self, messages: Sequence[BaseMessage]) -> None:
+        """After a cut or an edit behind our back, only pins and prompt still hold. After a clear, nothing."""
+        state, known = self.head().state, set(map(repr, self._mirrored))
         clear_log(self.log)
         self._mirrored = []
-        self.amend("state", lambda head: replace(head, state=state))
+        if any(repr(each) in known for each in _fingerprints(messages) if each[0] != "system"):
+            self.amend("state", lambda head: replace(head, state=state))
 
 
 def _fingerprints(messages: Sequence[BaseMessage]) -> list[tuple[str, object]]:
