@@ -33,6 +33,7 @@ class Agent:
         if not isinstance(model, Runnable):
             raise UsageError(f"The model is a {type(model).__name__}. Give a LangChain chat model.")
         check_count("budget", budget)
+        check_count("max_tool_rounds", max_tool_rounds)
         Memory(open_history(), **memory_options)  # so that a wrong option fails now, not in a turn
         self.model = model
         self.toolbox = Toolbox(tools)

@@ -44,6 +44,8 @@ class Chain(Runnable[Question, AIMessage]):
         return [] if self._fixed else [ConfigurableFieldSpec("session_id", str, is_shared=True)]
 
     def invoke(self, input: Question, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        _refuse(kwargs)
+
         def answer(question: Question, config: RunnableConfig) -> AIMessage:
             return flow.run(self._answer(question, config))
 
@@ -52,11 +54,13 @@ class Chain(Runnable[Question, AIMessage]):
     async def ainvoke(
         self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
+        _refuse(kwargs)
         return await self._acall_with_config(self._answer, input, config)  # type: ignore[arg-type]
 
     def stream(
         self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
+        _refuse(kwargs)
         # LangChain leaves an abandoned stream to the garbage collector, and ours holds the turn lock.
         with ExitStack() as stack:
 
@@ -68,6 +72,8 @@ class Chain(Runnable[Question, AIMessage]):
     async def astream(
         self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
+        _refuse(kwargs)
+
         async def question() -> AsyncIterator[Question]:
             yield input
 
@@ -90,7 +96,7 @@ class Chain(Runnable[Question, AIMessage]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[AIMessage]:
-        return flow.run(self.abatch(inputs, config, return_exceptions=return_exceptions))
+        return flow.run(self.abatch(inputs, config, return_exceptions=return_exceptions, **kwargs))
 
     async def abatch(
         self,
@@ -101,6 +107,7 @@ class Chain(Runnable[Question, AIMessage]):
         **kwargs: Any,
     ) -> list[AIMessage]:
         """Sessions run side by side; the questions of one session run in order."""
+        _refuse(kwargs)
         configs = get_config_list(config, len(inputs))
         width = (configs and configs[0].get("max_concurrency")) or DEFAULT_CONCURRENCY
         lanes: dict[int, list[int]] = {}
@@ -138,6 +145,15 @@ class Chain(Runnable[Question, AIMessage]):
         if session_id is None:
             raise UsageError('Name the session: config={"configurable": {"session_id": ...}}.')
         return session_for(self._history, session_id)
+
+
+def _refuse(keywords: dict[str, Any]) -> None:
+    """A `session_id=` that was passed over would put the question into another conversation."""
+    if keywords:
+        raise UsageError(
+            f"The chain takes no {', '.join(keywords)}. Set a model's options on the model, and a session "
+            'with config={"configurable": {"session_id": ...}}.'
+        )
 
 
 def _session_id(config: RunnableConfig) -> str | None:

@@ -170,7 +170,7 @@ class Memory:
         size, most = planner.meter.count_text(text), self._strategy.summary_tokens(planner.room)
         if size > most:
             raise BudgetError(f"That summary has {size:,} tokens, and {most:,} fit. Shorten it.")
-        with between_turns(self._session.log):
+        with between_turns(self._session.log, self._lock_timeout):
             self._session.amend(
                 "checkpoint", lambda head: replace(head, summary=replace(head.summary, text=text))
             )
@@ -178,7 +178,7 @@ class Memory:
     def compact(self, focus: str = "") -> int:
         """Summarise all but the last turn now, any backlog too. Returns how many messages were folded in."""
         self._require_summaries()
-        with between_turns(self._session.log):
+        with between_turns(self._session.log, self._lock_timeout):
             summariser = self._summariser(self._planner(self._head()))
             if summariser is None:
                 raise UsageError("There is no model to write the summary. Give a summary_model.")

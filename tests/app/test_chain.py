@@ -151,7 +151,16 @@ def test_the_default_budget_follows_the_models_window(window, budget):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"strategy": "magic"}, {"budget": 0}, {"budget": "9"}, {"max_messages": -1}, {"tools": [3]}]
+    "wrong",
+    [
+        {"strategy": "magic"},
+        {"budget": 0},
+        {"budget": "9"},
+        {"max_messages": -1},
+        {"tools": [3]},
+        {"shared_pins": "No nuts"},
+        {"max_tool_rounds": "3"},
+    ],
 )
 def test_a_wrong_argument_fails_when_the_chain_is_made(wrong):
     with pytest.raises(UsageError):
@@ -330,3 +339,15 @@ def test_making_many_chains_does_not_cost_a_stock_history_its_pins(tmp_path):
     for _ in range(300):
         create_chain(model, create_history())
     assert create_chain(model, history).memory().pins == ("no nuts",)
+
+
+def test_a_keyword_that_the_chain_would_ignore_is_refused():
+    history = create_history()
+    with pytest.raises(UsageError, match="no session_id"):
+        create_chain(ScriptedModel(), history).invoke("Hi", session_id="ann")
+    assert history.messages == []
+
+
+def test_events_can_be_streamed():
+    events = asyncio.run(collect(create_chain(ScriptedModel(), []).astream_events("Hi", version="v2")))
+    assert events[-1]["data"]["output"].text == "OK."

@@ -1,6 +1,7 @@
 """Memory in a loop of one's own, and its recall and pins."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
@@ -8,7 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from app.chain import create_chain
 from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel, prompt_text
-from util.errors import BudgetError, UsageError
+from util.errors import BudgetError, SessionBusyError, UsageError
 from util.history import create_history, trim_history
 from util.memory import Memory
 
@@ -148,3 +149,14 @@ def test_a_lists_pins_outlast_a_trim_but_not_a_clear():
     assert memory.pins == ("No peanuts.",)
     del messages[1:]
     assert memory.pins == ()
+
+
+def test_compacting_waits_for_another_turn_only_as_long_as_it_was_told():
+    history = create_history(small_talk(3))
+    memory = Memory(history, strategy="auto", summary_model=ScriptedModel(), lock_timeout=0)
+    with (
+        Memory(history).turn(),
+        ThreadPoolExecutor(1) as pool,
+        pytest.raises(SessionBusyError, match="after 0 s"),
+    ):
+        pool.submit(memory.compact).result()

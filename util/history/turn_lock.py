@@ -17,9 +17,9 @@ QUIET_SECONDS = 1.0
 _held: ContextVar[frozenset[str]] = ContextVar("held", default=frozenset())
 
 
-def between_turns(log: Log) -> AbstractContextManager[None]:
+def between_turns(log: Log, wait: float = DEFAULT_WAIT_SECONDS) -> AbstractContextManager[None]:
     """For a change that must not land in the middle of a turn, unless that turn makes it itself."""
-    return nullcontext() if log.place in _held.get() else TurnLock(log)
+    return nullcontext() if log.place in _held.get() else TurnLock(log, wait)
 
 
 class TurnLock:

@@ -24,6 +24,8 @@ class Rules:
     ) -> None:
         for name, value in (("budget", budget), ("max_messages", max_messages), ("clip_chars", clip_chars)):
             check_count(name, value)
+        if isinstance(shared_pins, str):
+            raise UsageError("shared_pins is one string. Give a list of them.")
         self.strategy = strategy_named(strategy)
         self.budget = budget
         self.max_messages = max_messages
