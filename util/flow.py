@@ -27,6 +27,7 @@ Emit = Callable[[Item], Awaitable[None]]
 Producer = Callable[[Emit[Item]], Coroutine[Any, Any, object]]
 
 MOST_THREADS = 16
+MOST_MODEL_THREADS = 64
 
 _driver = threading.local()
 _NO_DRIVER = object()
@@ -80,12 +81,12 @@ async def aiterate(produce: Producer[Item]) -> AsyncGenerator[Item, None]:
         await _outlast(producer)
 
 
-async def call(function: Callable[..., Result], *args: Any) -> Result:
+async def call(function: Callable[..., Result], *args: Any, waits_for_model: bool = False) -> Result:
     """Call a function that may block. A cancellation waits for it, so no write outlives its lock."""
     if _blocking():
         return function(*args)
     loop = asyncio.get_running_loop()
-    future = loop.run_in_executor(_workers(os.getpid()), copy_context().run, function, *args)
+    future = loop.run_in_executor(_workers(os.getpid(), waits_for_model), copy_context().run, function, *args)
     await _outlast(future)
     return future.result()
 
@@ -192,6 +193,8 @@ async def _outlast(future: "asyncio.Future[Any]") -> None:
 
 
 @cache
-def _workers(pid: int) -> ThreadPoolExecutor:
-    """Not the loop's own pool, which sync models can fill. One for each process: threads don't fork."""
-    return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="longtalk")
+def _workers(pid: int, for_models: bool) -> ThreadPoolExecutor:
+    """Storage has a pool that no model can fill, as one can the loop's. By process: threads don't fork."""
+    return ThreadPoolExecutor(
+        MOST_MODEL_THREADS if for_models else MOST_THREADS, thread_name_prefix="longtalk"
+    )

@@ -119,8 +119,10 @@ class Memory:
 
         # The same excerpts for all rounds of a turn, so that each request begins like the last.
         if not (self._excerpts and plan.has_room_for(self._excerpts.text)):
-            recalls = planner.recall_tokens(plan) > 0
-            self._excerpts = await flow.call(self._recall_for, planner, plan) if recalls else None
+            self._excerpts = None
+            if planner.recall_tokens(plan) > 0:
+                embeds = self._embeddings is not None
+                self._excerpts = await flow.call(self._recall_for, planner, plan, waits_for_model=embeds)
         fit = plan.quoting(self._excerpts.text) if self._excerpts else plan.fit
         self._estimate = None if self._rules.token_counter else fit.raw_tokens
         return planner.window(plan, fit, self._excerpts.ids if self._excerpts else ())

@@ -6,6 +6,7 @@ import warnings
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage
 from langchain_core.output_parsers import StrOutputParser
@@ -351,3 +352,26 @@ def test_a_keyword_that_the_chain_would_ignore_is_refused():
 def test_events_can_be_streamed():
     events = asyncio.run(collect(create_chain(ScriptedModel(), []).astream_events("Hi", version="v2")))
     assert events[-1]["data"]["output"].text == "OK."
+
+
+def test_sessions_that_wait_for_embeddings_hold_up_no_other():
+    waiting, answered = threading.Semaphore(0), threading.Event()
+
+    class Slow(DeterministicFakeEmbedding):
+        def embed_query(self, text):
+            waiting.release()
+            answered.wait(30)
+            return super().embed_query(text)
+
+    async def main():
+        options = {"strategy": "retrieve", "budget": 500, "embeddings": Slow(size=8)}
+        chains = [create_chain(ScriptedModel(), create_history(small_talk(10)), **options) for _ in range(20)]
+        turns = asyncio.gather(*(chain.ainvoke("Which weather did we have?") for chain in chains))
+        for _ in chains:
+            assert await asyncio.to_thread(waiting.acquire, timeout=20)
+        assert (await create_chain(ScriptedModel(), []).ainvoke("Hi")).text == "OK."
+        assert not turns.done()
+        answered.set()
+        await turns
+
+    asyncio.run(main())
