@@ -117,10 +117,10 @@ class Conversation:
             old = self.session.last_turn()
             if not (old and isinstance(question := old[0].message, HumanMessage)):
                 raise UsageError("There is no question to ask again.")
-            self.session.undo()
+            self.session.undo(keep_summary=True)  # correcting it may be the reason to ask again
         try:
             self.send(question)
-        except (LongtalkError, KeyboardInterrupt):
+        except (LongtalkError, KeyboardInterrupt, SystemExit):  # the last when the terminal is closed
             with self.turn():
                 self.session.restore_unless_answered(old)
             raise

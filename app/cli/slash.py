@@ -162,11 +162,13 @@ def _forget(chat: Conversation, number: str) -> None:
 @_command("/undo", "Take back the last turn, or a /clear")
 def _undo(chat: Conversation, _: str) -> None:
     with chat.turn():
-        was_cleared = chat.session.head().view.cleared
+        before = chat.session.head()
         turn = chat.session.undo()
     if turn:
         chat.screen.note(f"Took back: {' '.join(turn[0].record.text[:70].split())}")
-    elif was_cleared:
+        if chat.session.head().summary.text != before.summary.text:
+            chat.screen.note("The summary is back to what it was before that turn.")
+    elif before.view.cleared:
         chat.screen.note(f"The conversation is back: {counted(chat.session.head().view.total, 'message')}.")
     else:
         chat.screen.note("There is nothing to undo.")

@@ -133,12 +133,15 @@ class Session:
         with self._writing() as head:
             self._raise_floor(head, record_id, cleared=False)
 
-    def undo(self) -> list[Entry]:
+    def undo(self, keep_summary: bool = False) -> list[Entry]:
         """Hide the last turn and return it. With no turn since a /clear, reverse that instead."""
         with self._writing() as head:
             turn = self.last_turn()
             if turn:
-                self._mark("hide", self._without_turn(head, turn[0].id), since=turn[0].id)
+                before = self._without_turn(head, turn[0].id)
+                if keep_summary and head.summary != before.summary and head.summary.end <= turn[0].id:
+                    before = replace(before, summary=head.summary, cut=head.cut)
+                self._mark("hide", before, since=turn[0].id)
             elif head.view.cleared:
                 before = read_tip(self.log, head.view.floor).head
                 self._mark("hide", replace(before, state=head.state, usage=head.usage))
@@ -151,7 +154,7 @@ class Session:
         if is_second_try and (_is_answered(again) or not _is_answered(turn)):
             return
         if is_second_try:
-            self.undo()
+            self.undo(keep_summary=True)
         usage = self.head().usage
         self.add([entry.message for entry in turn], [entry.record.time for entry in turn])
         self.amend("checkpoint", lambda head: replace(head, usage=usage))  # it was counted the first time

@@ -84,3 +84,15 @@ def test_closing_the_terminal_keeps_the_partial_answer(endpoint):
         terminal.hang_up()
         assert terminal.wait_for_exit() == 129
     assert open_history("file", "s").messages[1].text.startswith("slow words")
+
+
+def test_closing_the_terminal_during_a_retry_keeps_the_old_answer(endpoint):
+    create_history([("human", "q"), ("ai", "old answer")], "file", "s")
+    endpoint.script(Reply("too late", reasoning="thinking it over " * 200, delay=0.05))
+    with Terminal([*COMMAND, "--session", "s"]) as chat:
+        chat.wait_for_prompt()
+        chat.send("/retry")
+        chat.wait_for("thinking it over")
+        chat.hang_up()
+        chat.wait_for_exit()
+    assert texts(open_history("file", "s").messages) == ["q", "old answer"]

@@ -167,3 +167,11 @@ def test_only_the_flag_replaces_a_stored_prompt_and_only_in_the_first_session(ch
 def test_a_short_gbk_line_is_read_like_the_others(longtalk, endpoint):
     longtalk("chat", "--session", "s", stdin="谢谢\n红烧肉怎么做\n为什么\n".encode("gbk"))
     assert stored()[::2] == ["谢谢", "红烧肉怎么做", "为什么"]
+
+
+def test_a_corrected_summary_holds_for_a_retry_and_an_undo_says_that_it_goes(chat, endpoint):
+    create_history(small_talk(5), "file", "s")
+    endpoint.script("Locker 471.")
+    chat("/compact", "/summary Locker 417.", "/retry")
+    assert "Locker 417." in sent(endpoint)
+    assert "summary is back" in chat("/summary Locker 418.", "/undo").err
