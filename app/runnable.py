@@ -5,7 +5,8 @@ from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config, get_config_list
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
@@ -16,8 +17,9 @@ from util.errors import UsageError
 from util.history.mirror import HistorySource, session_for, session_of
 from util.history.session import Session
 from util.memory import Memory
+from util.notices import logger
 
-Question = str | HumanMessage
+Question = str | HumanMessage | PromptValue
 TakeTurn = Callable[[Turn, HumanMessage], Coroutine[Any, Any, AIMessage]]
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
@@ -34,6 +36,7 @@ class Chain(Runnable[Question, AIMessage]):
         self._agent = agent
         self._history = history
         self._fixed = None if callable(history) else session_of(history)
+        self._ignored_ids: set[str] = set()
 
     def memory(self, session_id: str | None = None) -> Memory:
         """The memory that a turn in this session uses: for its window, stats, pins and summary."""
@@ -136,8 +139,20 @@ class Chain(Runnable[Question, AIMessage]):
         self, question: Question, config: RunnableConfig, emit: flow.Emit[AIMessageChunk] | None = None
     ) -> AIMessage:
         message = _as_message(question)
+        if self._fixed:
+            self._note_ignored(_session_id(config))
         session = self._fixed or await flow.call(self._session, _session_id(config))
         return await self._take_turn(Turn(self._agent, session, config, emit), message)
+
+    def _note_ignored(self, session_id: str | None) -> None:
+        """One id may be meant for another Runnable. A second suggests users who must not share a history."""
+        if session_id is not None and len(self._ignored_ids) < 2:
+            self._ignored_ids.add(session_id)
+            if len(self._ignored_ids) == 2:
+                logger.warning(
+                    "This chain has one history, so all session ids share it. "
+                    "To keep them apart, give create_chain a function from the id to a history."
+                )
 
     def _session(self, session_id: str | None) -> Session:
         if self._fixed:
@@ -162,9 +177,17 @@ def _session_id(config: RunnableConfig) -> str | None:
 
 
 def _as_message(question: object) -> HumanMessage:
-    message = HumanMessage(question) if isinstance(question, str) else question
+    """Whatever a chat model takes, so that a prompt template can come first, if it is one user message."""
+    given: Any = question.to_messages() if isinstance(question, PromptValue) else question
+    try:
+        [message] = convert_to_messages(given if isinstance(given, list) else [given])
+    except (ValueError, NotImplementedError):
+        message = None
     if not isinstance(message, HumanMessage):
-        raise UsageError(f"The question is a {type(question).__name__}. Give a string or a HumanMessage.")
+        raise UsageError(
+            f"The question is a {type(question).__name__}, and not one user message. Give a string or a "
+            "HumanMessage; the chain adds the system prompt and the history itself."
+        )
     blocks = [message.content] if isinstance(message.content, str) else message.content
     if not message.text.strip() and all(
         isinstance(each, str) or each.get("type") == "text" for each in blocks

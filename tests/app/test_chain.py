@@ -10,6 +10,7 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage
 from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
 from langchain_core.runnables import Runnable, RunnableLambda
 
 from app.chain import SYSTEM_PROMPT, create_chain, run_agent
@@ -168,7 +169,9 @@ def test_a_wrong_argument_fails_when_the_chain_is_made(wrong):
         create_chain(ScriptedModel(), create_history(), **wrong)
 
 
-@pytest.mark.parametrize("question", ["", "  \n", {"input": "Hi"}, None, AIMessage("Hi")])
+@pytest.mark.parametrize(
+    "question", ["", "  \n", {"input": "Hi"}, None, AIMessage("Hi"), [], ["Hi", "there"]]
+)
 def test_what_is_no_question_is_refused(question):
     history = create_history()
     with pytest.raises(UsageError, match="question"):
@@ -375,3 +378,26 @@ def test_sessions_that_wait_for_embeddings_hold_up_no_other():
         await turns
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        ChatPromptTemplate.from_template("Cook {dish}"),
+        PromptTemplate.from_template("Cook {dish}"),
+        lambda fields: [{"role": "user", "content": f"Cook {fields['dish']}"}],
+    ],
+)
+def test_a_prompt_template_can_come_before_the_chain(prompt):
+    history = create_history()
+    composed = prompt | create_chain(ScriptedModel(), history) | StrOutputParser()
+    assert composed.invoke({"dish": "rice"}) == "".join(composed.stream({"dish": "tofu"})) == "OK."
+    assert texts(history.messages) == ["Cook rice", "OK.", "Cook tofu", "OK."]
+
+
+def test_session_ids_that_share_one_history_are_pointed_out_once(caplog):
+    chain, warned = create_chain(ScriptedModel(), create_history()), []
+    for user in ("ann", "ann", "bob", "eve"):
+        chain.invoke("Hi", {"configurable": {"session_id": user}})
+        warned.append(caplog.text.count("all session ids share it"))
+    assert warned == [0, 0, 1, 1]
