@@ -1,10 +1,11 @@
 """What all turns of a chain share: its settings, and what it has learned of the model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableBinding
 
 from app.reply import Explained
 from app.toolbox import Toolbox
@@ -56,10 +57,16 @@ class Agent:
     def _bind_tools(self) -> Runnable[Any, Any] | None:
         if not self.toolbox.schemas:
             return None
-        try:
-            if (getattr(self.model, "profile", None) or {}).get("tool_calling") is not False:
-                return self.model.bind_tools(self.toolbox.tools)
-        except (NotImplementedError, AttributeError):
-            pass
+        if not hasattr(self.model, "bind_tools"):
+            raise UsageError(
+                f"A {type(self.model).__name__} can't be given tools. Give the chat model itself; "
+                "the chain does its own retries."
+            )
+        if (getattr(self.model, "profile", None) or {}).get("tool_calling") is not False:
+            with suppress(NotImplementedError):
+                bound = self.model.bind_tools(self.toolbox.tools)
+                # bind_tools forgets what `model.bind(temperature=0)` had set.
+                earlier = self.model.kwargs if isinstance(self.model, RunnableBinding) else {}
+                return bound.bind(**earlier | getattr(bound, "kwargs", {})) if earlier else bound
         self.give_up_tools()
         return None

@@ -20,6 +20,7 @@ from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel
 from tests.support.server import Call, MockServer, Reply
 from tests.support.wire import model_at
+from util.errors import UsageError
 from util.history import create_history
 from util.memory import Memory
 
@@ -287,3 +288,15 @@ def test_only_a_mistral_model_gets_every_call_id_shortened(name, form):
         create_chain(connect(Endpoint("openai", name, server.url)), [], tools=[add]).invoke("1+2?")
     assert server.rejections == []
     assert re.fullmatch(form, server.requests[1]["messages"][-1]["tool_call_id"])
+
+
+def test_a_models_bound_options_reach_the_server_beside_the_tools():
+    with MockServer() as server:
+        create_chain(model_at(server).bind(temperature=0.25), [], tools=[dump]).invoke("Hi")
+    assert server.requests[0]["temperature"] == 0.25
+    assert len(server.requests[0]["tools"]) == 1
+
+
+def test_a_wrapper_that_hides_the_models_tools_is_named():
+    with pytest.raises(UsageError, match="RunnableRetry"):
+        create_chain(ScriptedModel().with_retry(), [], tools=[dump])
