@@ -70,7 +70,7 @@ def create_chain(
         summary_model: Writes the summaries. By default `model`.
         embeddings: Lets recall match by meaning as well as by words.
         max_tool_rounds: After this many rounds of tool calls the model has to answer.
-        memory_options: `shared_pins`, `clip_chars` and `lock_timeout`, as for `Memory`.
+        memory_options: `shared_pins`, `clip_chars`, `lock_timeout` and `auto_compact`, as for `Memory`.
     """
     memory_options |= {
         "system": system,

@@ -46,7 +46,7 @@ PARAMETERS = {
     FileSystemChatMessageHistory: "file_path session_id user_id",
     InMemoryChatMessageHistory: "messages session_id",
     Memory: "history system tools strategy budget max_messages token_counter summary_model embeddings "
-    "shared_pins clip_chars lock_timeout",
+    "shared_pins clip_chars lock_timeout auto_compact",
     MemoryMiddleware: "history budget history_tools",
 }
 ATTRIBUTES = [

@@ -65,6 +65,7 @@ class Memory:
         shared_pins: Sequence[str] = (),
         clip_chars: int = DEFAULT_CLIP_CHARS,
         lock_timeout: float = DEFAULT_WAIT_SECONDS,
+        auto_compact: bool = True,
     ) -> None:
         if not isinstance(system, str | None):
             raise UsageError(f"system is a {type(system).__name__}. Give the prompt as a string.")
@@ -83,6 +84,7 @@ class Memory:
         self._summary_model = summary_model
         self._embeddings = embeddings
         self._lock_timeout = lock_timeout
+        self._auto_compact = auto_compact
 
         self._estimate: int | None = None  # of the last window, for the reply to correct
         # The question that the next two belong to, and the floor then. Ids alone begin again after clear().
@@ -111,7 +113,7 @@ class Memory:
 
     async def awindow(self) -> Window:
         planner, plan = await flow.call(self._advance)
-        if plan.absent and (summariser := self._summariser(planner)):
+        if plan.absent and self._auto_compact and (summariser := self._summariser(planner)):
             spent = await summariser.catch_up(plan.start, CALLS_PER_TURN - self._summary_calls)
             if spent:
                 self._summary_calls += spent

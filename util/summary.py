@@ -1,6 +1,7 @@
 """Folding the messages that leave the window into a running summary."""
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,6 +43,8 @@ INSTRUCTIONS = (
 # Without callbacks, and with LangGraph's tag, the summary's tokens stay out of the answer's stream.
 _UNSEEN = RunnableConfig(callbacks=[], tags=["nostream"], run_name="summarize")
 _WHOLE_FINISHES = (None, "", "stop", "end_turn", "stop_sequence", "eos", "complete", "completed")
+# Models copy the heading and the tags that they were shown.
+_WRAPPING = re.compile(r"\A(The new summary:\s*)?(<summary>\s*)?|\s*</summary>\Z")
 
 _paused_until: WeakKeyDictionary[Session, float] = WeakKeyDictionary()
 
@@ -172,7 +175,7 @@ class Summariser:
         return f"{speaker}: {text}"
 
     def _accepted(self, reply: BaseMessage, old: str) -> str:
-        text = split_thinking(reply.text)[1].strip()
+        text = _WRAPPING.sub("", split_thinking(reply.text)[1].strip())
         finish = reply.response_metadata.get("finish_reason") or reply.response_metadata.get("stop_reason")
         if not text:
             raise ModelError("The summary model's reply was empty.")

@@ -17,6 +17,7 @@ from app.cli.models import Models
 from app.cli.shelf import Shelf, confirm
 from app.cli.terminal.screen import Screen
 from app.cli.trust import Trust
+from app.models.endpoint import EMBEDDED
 from app.settings import Settings
 from util.errors import BudgetError, LongtalkError, UsageError
 from util.history.log import new_session_id
@@ -106,6 +107,11 @@ class Conversation:
             )
         self.attachments = []
         show_answer(self.screen, chain, question, self.settings.stream, answer_alone)
+        if self._spares_summaries() and self.session.head().cut.start:
+            self._warn_once(
+                f"{self.models.label} is too small to summarise well, so older turns come back by recall "
+                "alone. --strategy auto makes it try."
+            )
 
     def retry(self) -> None:
         """Ask the last question again. If that fails, the old answer stands."""
@@ -183,7 +189,8 @@ class Conversation:
         if not self.settings.tools:
             return chain
         if (self.models.get().chat.profile or {}).get("tool_calling") is False:
-            self._warn_once(f"{self.models.label} can't use tools, so it gets none.")
+            if self.models.endpoints[0].label != EMBEDDED:  # the stand-in has said so as it started
+                self._warn_once(f"{self.models.label} can't use tools, so it gets none.")
             return chain
         with_tools = self._build(
             self._system,
@@ -216,7 +223,14 @@ class Conversation:
             embeddings=models.embeddings,
             shared_pins=pins,
             clip_chars=settings.clip_chars,
+            auto_compact=not self._spares_summaries(),
         )
+
+    def _spares_summaries(self) -> bool:
+        """A tiny model's summaries spoil its later answers, so it writes them only if the user says so."""
+        models = self.models.get()
+        can = (models.chat.metadata or {}).get("can_summarise", True)
+        return not (can or models.summary) and self.settings.sources["strategy"] == "default"
 
     def _warn_once(self, text: str) -> None:
         if text not in self._said:

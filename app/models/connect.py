@@ -71,7 +71,8 @@ def _connect_embedded(endpoint: Endpoint, context_window: int | None) -> BaseCha
     server = serve(endpoint.model, context_window)
     model = _make_model(replace(endpoint, model=server.name, base_url=server.base_url, key=server.api_key))
     model.max_tokens = server.max_reply
-    model.metadata = {**(model.metadata or {}), "knows_chinese": server.knows_chinese}
+    skills = {"knows_chinese": server.knows_chinese, "can_summarise": server.can_summarise}
+    model.metadata = (model.metadata or {}) | skills
     _note(model, Abilities(server.context_window, server.uses_tools))
     return model
 

@@ -59,3 +59,12 @@ def test_the_demo_runs_as_a_module():
     ]
     done = subprocess.run(demo, capture_output=True, text=True)
     assert "2 human, 2 ai" in done.stdout, done.stderr
+
+
+def test_a_tiny_model_recalls_but_writes_no_summary_unasked(longtalk):
+    create_history([("human", "My locker number is 417."), ("ai", "Noted."), *small_talk(30, 8)], "file", "s")
+    flags = ["-m", f"local:{SMALL}", "--session", "s", "--budget", 500]
+    _, out, err = longtalk("chat", *flags, stdin="What is my locker number?\n/stats")
+    assert "417" in out
+    assert "Summaries  0 input" in out
+    assert "recall alone" in err

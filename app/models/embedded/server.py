@@ -23,6 +23,8 @@ DEFAULT_WINDOW = 2048
 DEFAULT_WINDOW_WITH_TOOLS = 4096
 MIN_WINDOW = 256
 MAX_REPLY = 512
+# Asked for a summary, a model smaller than this copies the text, and takes a minute over it.
+SMALLEST_SUMMARISER_BYTES = 500_000_000
 
 _CHINESE_SAMPLE = "我们今天晚上一起做饭，你喜欢吃什么？这个问题需要时间。"
 
@@ -38,6 +40,7 @@ class Server:
     max_reply: int
     uses_tools: bool
     knows_chinese: bool
+    can_summarise: bool
 
 
 _servers: dict[tuple[str | None, int | None], Server] = {}
@@ -67,7 +70,14 @@ def _start(path: Path, wanted_window: int | None) -> Server:
     api_key = secrets.token_urlsafe(32)
     address = _launch(path, name=name, api_key=api_key, context_window=window, max_reply=max_reply)
     return Server(
-        f"{address}/v1", api_key, name, window, max_reply, uses_tools, _knows_chinese(address, api_key)
+        f"{address}/v1",
+        api_key,
+        name,
+        window,
+        max_reply,
+        uses_tools,
+        knows_chinese=_knows_chinese(address, api_key),
+        can_summarise=path.stat().st_size >= SMALLEST_SUMMARISER_BYTES,
     )
 
 
