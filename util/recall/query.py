@@ -16,6 +16,10 @@ _ADDRESSES_ASSISTANT = re.compile(
     r"(?<!can )(?<!could )(?<!would )(?<!will )(?<!do )(?<!thank )\byour?\b|[你您](?![能可好知还记])|あなた",
     re.IGNORECASE,
 )
+_PLEASANTRY = re.compile(
+    r"\W*(hi|hello|hey|thanks|thank you|bye|你好|您好|谢谢你?|多谢|再见|こんにちは|ありがとう)\W*",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,9 @@ class Query:
     @classmethod
     def of(cls, question: str, previous: str) -> "Query":
         question = ends(question)
-        previous = ends(previous, each=300) if is_follow_up(question) else ""
+        previous = (
+            ends(previous, each=300) if is_follow_up(question) and not _PLEASANTRY.fullmatch(question) else ""
+        )
         context = _weights(previous)
         share = PREVIOUS_TURN / max(sum(context.values()), 2 * PREVIOUS_TURN)
         weights = {term: weight * share for term, weight in context.items()} | _weights(question)

@@ -181,3 +181,9 @@ def test_the_block_always_fits(new_chat, texts, question, tokens, count):
     assert not found.text or count(found.text) <= tokens
     assert bool(found.text) == bool(found.ids)
     assert list(found.ids) == sorted(set(found.ids))
+
+
+@pytest.mark.parametrize("pleasantry", ["hi", "Thanks!", "谢谢。"])
+def test_a_greeting_or_thanks_recalls_nothing_for_the_turn_before(chat, pleasantry):
+    chat.say("The kiln cost 800 euros.").chatter()
+    assert chat.recalled(pleasantry, previous="Tell me about my kiln") == ""
