@@ -19,7 +19,7 @@ from app.cli.terminal.screen import Screen
 from app.cli.trust import Trust
 from app.models.endpoint import EMBEDDED
 from app.settings import Settings
-from util.errors import BudgetError, LongtalkError, UsageError
+from util.errors import BudgetError, LongtalkError, StorageError, UsageError
 from util.history.log import new_session_id
 from util.history.view import read_tip
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from util.history.turn_lock import TurnLock
     from util.memory import Memory, Window
 
+_NOT_SENT = "The question was not sent."
 _CHINESE = re.compile("[\u4e00-\u9fff]")
 
 
@@ -45,6 +46,7 @@ class Conversation:
         self.attachments = [read_attachment(name) for name in files]
         self.confirm: Callable[[str], bool] = _confirm_in_terminal
         self._said: set[str] = set()
+        self._under_way: HumanMessage | None = None
         self._use(Models(settings))
         self.open(self._first_session(resume))
         if settings.sources["system"] == "--system":
@@ -91,9 +93,24 @@ class Conversation:
             self._chain()
             from langchain_core.messages import HumanMessage
         except KeyboardInterrupt:
-            self.screen.note("The question was not sent.")
+            self.screen.note(_NOT_SENT)
             raise
-        self.send(HumanMessage(content), answer_alone)
+        self._under_way = HumanMessage(content)
+        self.send(self._under_way, answer_alone)
+        self._under_way = None
+
+    def fate_of_question(self) -> str:
+        """What to say, once, of a question whose turn failed or was stopped. It may yet reach the model."""
+        question, self._under_way = self._under_way, None
+        if question is None:
+            return ""
+        with suppress(StorageError):
+            turn = self.session.last_turn()
+            if not turn or turn[0].inline.id != question.id:
+                return _NOT_SENT
+            if len(turn) == 1:
+                return "The question is kept: /retry asks it again, /undo removes it."
+        return ""
 
     def send(self, question: HumanMessage, answer_alone: bool = False) -> None:
         from app.cli.answer import show_answer

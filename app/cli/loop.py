@@ -1,5 +1,6 @@
 """The chat: read a line, then run it as a slash command or ask it."""
 
+import shlex
 import sys
 from itertools import islice
 
@@ -8,7 +9,9 @@ from app.cli.attachments import piped_lines
 from app.cli.conversation import Conversation
 from app.cli.pictures import meter
 from app.cli.transcript import questions_in, replay
+from app.settings.places import Place
 from util.errors import BudgetError, LongtalkError
+from util.masking import mask_url
 
 REMEMBERED_SESSIONS = 5
 REMEMBERED_QUESTIONS = 100
@@ -59,19 +62,33 @@ def _chat_in_terminal(conversation: Conversation) -> int:
         while True:
             try:
                 try:
-                    _handle(conversation, keyboard.read())
+                    line = keyboard.read()
+                    _handle(conversation, f"/{line}" if line in ("exit", "quit") else line)
                 except LongtalkError as error:
                     screen.error(str(error))
+                    if fate := conversation.fate_of_question():
+                        screen.note(fate)
                 screen.line()
                 window = conversation.window_if_ready()
                 fullness = meter(window) if window else ""
             except KeyboardInterrupt:
-                screen.note("Stopped.\n")
+                screen.note(f"Stopped. {conversation.fate_of_question()}".strip() + "\n")
             except (EOFError, slash.Quit):
                 break
     if conversation.settings.storage != "memory" and conversation.log.stamp():
-        screen.note(f"Saved as {conversation.log.session_id}. Go on with: longtalk -c")
+        screen.note(f"Saved. Go on with: {_way_back(conversation)}")
     return 0
+
+
+def _way_back(conversation: Conversation) -> str:
+    """Not `-c`, which takes whichever session was used last, and in the default store."""
+    flags = {
+        entry.spelling: mask_url(str(entry.value))
+        for entry in conversation.settings.entries
+        if entry.place is Place.FLAGS and entry.name in ("storage", "location", "model", "base_url")
+    }
+    words = [word for pair in flags.items() for word in pair]
+    return shlex.join(["longtalk", "--session", conversation.log.session_id, *words])
 
 
 def _handle(conversation: Conversation, line: str) -> None:

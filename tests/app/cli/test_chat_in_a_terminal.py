@@ -4,9 +4,10 @@ from pathlib import Path
 
 from tests.support.command import COMMAND, sent
 from tests.support.messages import texts
-from tests.support.server import MockServer, Reply
+from tests.support.server import Failure, MockServer, Reply
 from tests.support.terminal import Terminal
 from util.history import create_history, open_history
+from util.memory import Memory
 
 
 def test_a_chat_with_a_paste_chinese_ctrl_c_undo_and_a_resume(endpoint):
@@ -96,3 +97,22 @@ def test_closing_the_terminal_during_a_retry_keeps_the_old_answer(endpoint):
         chat.hang_up()
         chat.wait_for_exit()
     assert texts(open_history("file", "s").messages) == ["q", "old answer"]
+
+
+def test_the_chat_says_what_became_of_a_question_and_how_to_come_back(endpoint):
+    endpoint.script(Failure(401), Reply("too late", delay=30))
+    with Terminal([*COMMAND, "--session", "my chat", "--storage", "sql", "-m", "mock"], columns=200) as chat:
+        chat.send("one")
+        chat.wait_for("The question is kept")
+        chat.send("two")
+        chat.wait_until(lambda: len(endpoint.requests) == 2)
+        chat.press("ctrl-c")
+        chat.wait_for("Stopped. The question is kept")
+        with Memory(open_history("sql", "my chat")).turn():
+            chat.send("three")
+            chat.wait_for("Waiting for another turn")
+            chat.press("ctrl-c")
+            chat.wait_for("Stopped. The question was not sent.")
+        chat.send("exit")
+        chat.wait_for("Go on with: longtalk --session 'my chat' --storage sql --model mock")
+    assert texts(open_history("sql", "my chat").messages) == ["one", "two"]
