@@ -83,7 +83,7 @@ FLAGS = {
 }
 SLASH = (
     "help context stats history summary compact remember memories forget undo retry clear system model "
-    "attach sessions resume search rename fork export exit quit"
+    "attach sessions new resume search rename fork export exit quit"
 )
 
 

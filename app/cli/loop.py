@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from functools import partial
 from itertools import islice
 
 from app.cli import slash
@@ -52,7 +53,12 @@ def _chat_in_terminal(conversation: Conversation) -> int:
     # The up arrow reads the sessions themselves, so that deleting one leaves no copy of what was typed.
     latest = dict.fromkeys([conversation.log.session_id, *(each.id for each in shelf.sessions())])
     typed = questions_in(map(shelf.store.log, islice(latest, REMEMBERED_SESSIONS)), REMEMBERED_QUESTIONS)
-    keyboard = Keyboard({command.name: command.about for command in slash.COMMANDS}, status, typed)
+    keyboard = Keyboard(
+        {command.name: command.about for command in slash.COMMANDS},
+        status,
+        typed,
+        partial(slash.choices, conversation),
+    )
     conversation.confirm = keyboard.confirm
 
     with keyboard.holding():

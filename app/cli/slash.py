@@ -1,9 +1,12 @@
 """The chat's commands. The one table gives /help, completion and the hint for a misspelling."""
 
 import difflib
+import os
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from app.cli import pictures
@@ -12,7 +15,8 @@ from app.cli.conversation import Conversation
 from app.cli.lists import always_pins
 from app.cli.shelf import counted
 from app.cli.transcript import replay
-from util.errors import UsageError
+from util.errors import LongtalkError, UsageError
+from util.history.log import new_session_id
 
 LISTED = 20
 KEYS = "Enter sends. Alt-Enter or Ctrl-J adds a line. Ctrl-X Ctrl-E opens your editor. Ctrl-C stops a reply."
@@ -53,6 +57,18 @@ def run(chat: Conversation, line: str) -> None:
         raise UsageError(f"Write it as: /{command.name} {command.argument}".strip())
     else:
         command.action(chat, argument)
+
+
+def choices(chat: Conversation, name: str, typed: str) -> list[str]:
+    """What may follow a command's name, for completion."""
+    with suppress(LongtalkError, OSError, RuntimeError, ValueError):
+        if name == "resume":
+            return [each.id for each in chat.shelf.sessions()]
+        if name in ("attach", "export"):
+            folder = typed.removesuffix(os.path.basename(typed))  # noqa: PTH119
+            paths = Path(folder).expanduser().iterdir()
+            return sorted(folder + path.name + os.sep * path.is_dir() for path in paths)
+    return []
 
 
 def _command(usage: str, about: str) -> Callable[[Action], Action]:
@@ -121,8 +137,9 @@ def _compact(chat: Conversation, focus: str) -> None:
 
 @_command("/remember TEXT", "Pin a fact; with --always, in every session")
 def _remember(chat: Conversation, text: str) -> None:
-    first, *rest = text.split()
-    if first != "--always":
+    words = text.split()
+    rest = [word for word in words if word != "--always"]
+    if rest == words:
         chat.admit()
         chat.memory().remember(text)
         chat.screen.note("Pinned in this session.")
@@ -219,12 +236,22 @@ def _sessions(chat: Conversation, _: str) -> None:
     chat.shelf.show_sessions(LISTED)
 
 
-@_command("/resume [ID]", "Switch to that session, or to the one before")
-def _resume(chat: Conversation, session_id: str) -> None:
-    others = (each.id for each in chat.shelf.sessions() if each.id != chat.log.session_id)
-    if not (chosen := session_id or next(others, "")):
+@_command("/new", "Start another session")
+def _new(chat: Conversation, _: str) -> None:
+    chat.open(new_session_id())
+    chat.screen.note(f"Now in {chat.log.session_id}. /resume goes back.")
+
+
+@_command("/resume [ID]", "Switch to that id or title, or to the session before")
+def _resume(chat: Conversation, wanted: str) -> None:
+    sessions = chat.shelf.sessions()
+    if not wanted:
+        wanted = next((each.id for each in sessions if each.id != chat.log.session_id), "")
+    elif all(each.id != wanted for each in sessions):
+        wanted = next((each.id for each in sessions if each.title.casefold() == wanted.casefold()), wanted)
+    if not wanted:
         raise UsageError("There is no other session to resume.")
-    chat.open(chat.shelf.existing(chosen).session_id)
+    chat.open(chat.shelf.existing(wanted).session_id)
     replay(chat.screen, chat.log)
 
 
@@ -241,8 +268,6 @@ def _rename(chat: Conversation, title: str) -> None:
 
 @_command("/fork [ID]", "Go on in a copy of this session")
 def _fork(chat: Conversation, session_id: str) -> None:
-    from util.history.log import new_session_id
-
     original = chat.log.session_id
     with chat.turn():
         fork = chat.history.fork(session_id or new_session_id())

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from prompt_toolkit import PromptSession
@@ -26,18 +26,26 @@ from app.cli.terminal.harmless import one_line
 # No finger follows Enter with another key this quickly, so whatever does was pasted.
 _PASTE_GAP_SECONDS = 0.01
 
+Arguments = Callable[[str, str], Iterable[str]]
+
 
 class Keyboard:
     """`commands` maps names to descriptions. `status` is called at each redraw, so keep it cheap.
 
-    `earlier` is what the up arrow reaches at the start, oldest first.
+    `earlier` is what the up arrow reaches at the start, oldest first. `arguments` gives, for a command's
+    name and what is typed after it, the choices that Tab offers.
     """
 
     def __init__(
-        self, commands: Mapping[str, str], status: Callable[[], str], earlier: Sequence[str] = ()
+        self,
+        commands: Mapping[str, str],
+        status: Callable[[], str],
+        earlier: Sequence[str] = (),
+        arguments: Arguments = lambda name, typed: (),
     ) -> None:
         self._commands = {f"/{name.removeprefix('/')}": about for name, about in commands.items()}
         self._status = status
+        self._arguments = arguments
         self._history = InMemoryHistory(list(dict.fromkeys(reversed(earlier)))[::-1])
         self._input = create_input()
         self._output = _open_output()
@@ -121,7 +129,8 @@ class Keyboard:
         session.multiline = True
         session.prompt_continuation = "  "
         session.tempfile_suffix = ".md"
-        session.completer = _CommandCompleter(self._commands)
+        session.completer = _CommandCompleter(self._commands, self._arguments)
+        session.enable_suspend = True
         session.complete_while_typing = Condition(lambda: _is_command_name(session.default_buffer.text))
         session.key_bindings = self._key_bindings()
         # prompt_toolkit's own toolbar stays hidden unless it may ask where the cursor is.
@@ -148,7 +157,7 @@ class Keyboard:
         def new_line(event: KeyPressEvent) -> None:
             event.current_buffer.insert_text("\n")
 
-        @keys.add("tab", filter=Condition(lambda: not _is_command_name(self._session.default_buffer.text)))
+        @keys.add("tab", filter=Condition(lambda: not self._is_command(self._session.default_buffer.text)))
         def indent(event: KeyPressEvent) -> None:
             event.current_buffer.insert_text("\t")
 
@@ -161,6 +170,9 @@ class Keyboard:
             event.current_buffer.open_in_editor(validate_and_handle=False)
 
         return keys
+
+    def _is_command(self, text: str) -> bool:
+        return _is_command_name(text) or text.partition(" ")[0] in self._commands
 
     def _is_amid_paste(self, event: KeyPressEvent) -> bool:
         """Whether this Enter is a line break in a paste that the terminal didn't mark as one."""
@@ -191,14 +203,21 @@ def _open_output() -> Output:
 
 
 class _CommandCompleter(Completer):
-    def __init__(self, commands: Mapping[str, str]) -> None:
+    def __init__(self, commands: Mapping[str, str], arguments: Arguments) -> None:
         self._commands = commands
+        self._arguments = arguments
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         typed = document.text_before_cursor
-        for name, about in self._commands.items():
-            if _is_command_name(typed) and name.startswith(typed):
-                yield Completion(name, -len(typed), display_meta=about)
+        if _is_command_name(typed):
+            for name, about in self._commands.items():
+                if name.startswith(typed):
+                    yield Completion(name, -len(typed), display_meta=about)
+            return
+        name, _, argument = typed.partition(" ")
+        for choice in self._arguments(name.removeprefix("/"), argument):
+            if choice.startswith(argument) and choice.isprintable():
+                yield Completion(choice, -len(argument))
 
 
 def _is_command_name(text: str) -> bool:

@@ -116,3 +116,17 @@ def test_the_chat_says_what_became_of_a_question_and_how_to_come_back(endpoint):
         chat.send("exit")
         chat.wait_for("Go on with: longtalk --session 'my chat' --storage sql --model mock")
     assert texts(open_history("sql", "my chat").messages) == ["one", "two"]
+
+
+def test_tab_completes_paths_and_session_ids(endpoint):
+    create_history([("human", "Hi"), ("ai", "Hello")], "file", "dinner")
+    Path("notes").mkdir()
+    Path("notes/红烧 pork.txt").write_text("ginger", encoding="utf-8")
+    with Terminal([*COMMAND, "--session", "s"]) as chat:
+        chat.wait_for_prompt()
+        for keys, shown in (("/attach no\t", "/attach notes/"), ("红\t", "pork.txt"), ("\r", "next message")):
+            chat.type(keys)
+            chat.wait_for(shown)
+        chat.wait_for_prompt()
+        chat.type("/resume di\t")
+        chat.wait_for("> /resume dinner")

@@ -175,3 +175,13 @@ def test_a_corrected_summary_holds_for_a_retry_and_an_undo_says_that_it_goes(cha
     chat("/compact", "/summary Locker 417.", "/retry")
     assert "Locker 417." in sent(endpoint)
     assert "summary is back" in chat("/summary Locker 418.", "/undo").err
+
+
+def test_new_starts_another_session_and_resume_finds_the_first_by_its_title(chat, endpoint):
+    chat("one", "/rename My chat", "/new", "two", "/resume my chat", "three")
+    assert "one" not in sent(endpoint, 1).split()
+    assert stored() == ["one", "OK.", "three", "OK."]
+
+
+def test_always_may_follow_the_fact(chat):
+    assert "1. No nuts (always)" in chat("/remember No nuts --always", "/memories").out
