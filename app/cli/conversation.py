@@ -119,7 +119,7 @@ class Conversation:
         knows_chinese = (self.models.get().chat.metadata or {}).get("knows_chinese", True)
         if not knows_chinese and _CHINESE.search(question.text):
             self._warn_once(
-                f"{self.models.label} knows almost no Chinese. "
+                f"{self.models.label} knows almost no Chinese.\n"
                 "此模型几乎不懂中文，请用 -m 或 --base-url 换一个模型。"
             )
         self.attachments = []

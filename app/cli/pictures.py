@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 from typing import TYPE_CHECKING
 
 from app.cli.shelf import local_time
-from app.cli.terminal.screen import Screen
+from app.cli.terminal.screen import Screen, call_text
 from util.history.records import text_of
 
 if TYPE_CHECKING:
@@ -54,10 +53,7 @@ def show_request(screen: Screen, window: Window) -> None:
         screen.line(f"[{message.type}]", "cyan")
         blocks = message.content if isinstance(message.content, list) else []
         others = [f"({each['type']})" for each in blocks if isinstance(each, dict) and each["type"] != "text"]
-        calls = [
-            f"{call['name']}({json.dumps(call['args'], ensure_ascii=False)})"
-            for call in getattr(message, "tool_calls", ())
-        ]
+        calls = [call_text(call["name"], call["args"]) for call in getattr(message, "tool_calls", ())]
         screen.line("\n".join(filter(None, [text_of(message.content), *others, *calls])))
 
 
@@ -70,7 +66,9 @@ def show_stats(screen: Screen, stats: Stats) -> None:
         f"{stats.cached_tokens:,} cached"
     )
     screen.line(f"Summaries  {stats.summary_input_tokens:,} input, {stats.summary_output_tokens:,} output")
-    screen.line(f"Window     {window.tokens / window.budget:.0%} full: {window}")
+    screen.line(
+        f"Window     {window.tokens / window.budget:.0%} full: {window}".replace(". ", ".\n" + " " * 11, 1)
+    )
 
 
 def show_history(screen: Screen, entries: list[Entry], head: Head, window: Window) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from app.cli.shelf import counted, local_time
-from app.cli.terminal.screen import Screen
+from app.cli.terminal.screen import Screen, call_text
 from util.history.content import whole_message
 from util.history.log import Log
 from util.history.records import MessageRecord, text_of
@@ -12,7 +12,7 @@ from util.history.view import read_tip, visible_backwards
 from util.thinking import split_thinking
 
 REPLAYED_TURNS = 3
-REPLAYED_CHARS = 1500
+REPLAYED_CHARS, REPLAYED_LINES = 1500, 30
 
 
 def said_in(log: Log, hidden: bool) -> list[MessageRecord]:
@@ -44,12 +44,15 @@ def replay(screen: Screen, log: Log) -> None:
     if records:
         screen.note(f"Resuming {log.session_id}: {head.title} ({counted(head.view.total, 'message')})")
     for record in reversed(records):
-        text = record.text if len(record.text) <= REPLAYED_CHARS else record.text[:REPLAYED_CHARS] + " …"
+        text = "\n".join(record.text[:REPLAYED_CHARS].split("\n")[:REPLAYED_LINES])
+        text += " …" * (text != record.text)
         if record.role == "human":
             screen.line("> " + text.replace("\n", "\n  "), "bold")
         elif record.role == "ai":
             _show_body(screen, record, text)
             screen.line()
+    if records and records[0].role in ("human", "tool"):
+        screen.note("That question has no answer yet: /retry asks it again, /undo removes it.")
 
 
 def questions_in(logs: Iterable[Log], most: int) -> list[str]:
@@ -67,6 +70,7 @@ def _show_body(screen: Screen, record: MessageRecord, text: str) -> None:
         screen.markdown(answer)
     data = record.message["data"]
     for call in data.get("tool_calls") or ():
-        screen.line(f"• {call.get('name')}({str(call.get('args'))[:200]})", "cyan")
+        args = call["args"] if isinstance(call.get("args"), dict) else {}
+        screen.line(f"• {call_text(str(call.get('name')), args)[:200]}", "cyan")
     if (data.get("response_metadata") or {}).get("finish_reason") == "interrupted":
         screen.line("(interrupted)", "dim")

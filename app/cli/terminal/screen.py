@@ -83,9 +83,8 @@ class Screen:
 
     def tool_step(self, name: str, args: Mapping[str, object], result: str, failed: bool = False) -> None:
         """A call and the start of its result. In a reply, it ends the message that asked for it."""
-        arguments = (f"{key}={json.dumps(arg, ensure_ascii=False, default=str)}" for key, arg in args.items())
         lines = result.strip().splitlines() or ["(nothing)"]
-        shown = [(f"✗ {name}" if failed else f"• {name}") + f"({', '.join(arguments)})"]
+        shown = [f"{'✗' if failed else '•'} {call_text(name, args)}"]
         shown += [f"  {line}" for line in lines[:_RESULT_LINES]]
         if len(lines) > _RESULT_LINES:
             shown.append(f"  … {len(lines):,} lines in all")
@@ -206,6 +205,11 @@ class _Forwarder(logging.Handler):
             self._show(record)
         except OSError:  # A notice that can't be shown is no reason to fail the work it speaks of.
             self.handleError(record)
+
+
+def call_text(name: str, args: Mapping[str, object]) -> str:
+    arguments = (f"{key}={json.dumps(arg, ensure_ascii=False, default=str)}" for key, arg in args.items())
+    return f"{name}({', '.join(arguments)})"
 
 
 def _glimpse(row: str) -> str:

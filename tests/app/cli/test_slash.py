@@ -185,3 +185,10 @@ def test_new_starts_another_session_and_resume_finds_the_first_by_its_title(chat
 
 def test_always_may_follow_the_fact(chat):
     assert "1. No nuts (always)" in chat("/remember No nuts --always", "/memories").out
+
+
+def test_resuming_shows_little_of_a_long_paste_and_says_that_it_has_no_answer(chat):
+    create_history([("human", "\n".join(map(str, range(5000))))], "file", "log")
+    _, out, err = chat("/resume log")
+    assert out.count("\n") == 30
+    assert "no answer yet" in err

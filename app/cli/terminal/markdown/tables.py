@@ -10,6 +10,8 @@ from app.cli.terminal.markdown.inline import render_inline
 from app.cli.terminal.markdown.wrapping import wrap
 
 _DIVIDER = re.compile(r"(?<!\\)\|")
+# Models use <br> in cells, where Markdown has no line break. In code it is meant as it stands.
+_LINE_BREAK = re.compile(r"(`[^`]*`)|<br ?/?>")
 _RULE = re.compile(r":?-+:?")
 # Columns are measured on this many rows. A longer table can't wait to be shown, so its later rows adapt.
 _MEASURED_ROWS = 20
@@ -86,4 +88,6 @@ def _split(line: str) -> list[str]:
     cells = _DIVIDER.split(line.strip().removeprefix("|"))
     if len(cells) > 1 and not cells[-1]:
         cells.pop()
-    return [cell.strip().replace("\\|", "|") for cell in cells]
+    return [
+        _LINE_BREAK.sub(lambda found: found[1] or " ", cell).strip().replace("\\|", "|") for cell in cells
+    ]

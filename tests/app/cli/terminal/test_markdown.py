@@ -107,3 +107,7 @@ def test_chunks_make_no_difference_and_no_word_is_lost(chunks, width):
     rows = shown(*chunks, width=width)
     assert rows == shown(source, width=width)
     assert "".join(rows).count("Q") >= source.count("Q")
+
+
+def test_a_line_break_tag_in_a_cell_is_a_space_except_in_code():
+    assert shown("|a|\n|-|\n|one<br>two `<br>`|")[-1] == "one two <br>"
