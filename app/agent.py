@@ -67,6 +67,6 @@ class Agent:
                 bound = self.model.bind_tools(self.toolbox.tools)
                 # bind_tools forgets what `model.bind(temperature=0)` had set.
                 earlier = self.model.kwargs if isinstance(self.model, RunnableBinding) else {}
-                return bound.bind(**earlier | getattr(bound, "kwargs", {})) if earlier else bound
+                return bound.bind(**{**earlier, **getattr(bound, "kwargs", {})}) if earlier else bound
         self.give_up_tools()
         return None

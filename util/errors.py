@@ -68,3 +68,8 @@ class ContentRefusedError(RequestRefusedError):
 
 class ToolsRefusedError(ModelError):
     """The model can't use tools; the same request without them may succeed."""
+
+
+def file_failure(error: OSError) -> LongtalkError:
+    cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+    return LongtalkError(f"{cause}. Check the path, its permissions and the free space.")

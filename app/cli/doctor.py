@@ -65,6 +65,6 @@ def _check_model(screen: Screen, settings: Settings) -> str:
     reply = checked(Explained(model).invoke("Reply with the one word: ready"))
     window = context_window(model)
     return (
-        f"{endpoint.label} answered {reply.text[:40]!r} in {time.monotonic() - began:.1f} s. "
+        f"{endpoint.label_for(model)} answered {reply.text[:40]!r} in {time.monotonic() - began:.1f} s. "
         f"Window: {f'{window:,}' if window else 'unknown'}; default budget: {default_budget(model):,}."
     )

@@ -11,7 +11,7 @@ from app.cli.conversation import Conversation
 from app.cli.pictures import meter
 from app.cli.transcript import questions_in, replay
 from app.settings.places import Place
-from util.errors import BudgetError, LongtalkError
+from util.errors import BudgetError, LongtalkError, file_failure
 from util.masking import mask_url
 
 REMEMBERED_SESSIONS = 5
@@ -106,4 +106,4 @@ def _handle(conversation: Conversation, line: str) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise LongtalkError(f"{error}. Check the path, its permissions and the free space.") from error
+        raise file_failure(error) from error

@@ -13,9 +13,10 @@ import click
 
 from app.cli import manage, talk
 from app.cli.options import TALK_OPTIONS, with_options
-from util.errors import LongtalkError, UsageError
+from util.errors import LongtalkError, UsageError, file_failure
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+_SYNONYMS = {"list": "sessions", "ls": "sessions"}
 
 
 class Longtalk(click.Group):
@@ -81,10 +82,7 @@ def run(args: Sequence[str] | None) -> int:
         status = longtalk.main(args, prog_name="longtalk", standalone_mode=False)
         sys.stdout.flush()
     except click.UsageError as error:
-        return _fail(
-            f"{error.format_message().removesuffix('.')}. See `longtalk --help`; a question goes in quotes.",
-            WRONG_USAGE,
-        )
+        return _fail(_with_advice(error), WRONG_USAGE)
     except LongtalkError as error:
         return _fail(str(error), WRONG_USAGE if isinstance(error, UsageError) else FAILED)
     except (click.Abort, KeyboardInterrupt):
@@ -92,7 +90,7 @@ def run(args: Sequence[str] | None) -> int:
     except BrokenPipeError:
         return _reader_left()
     except OSError as error:
-        return _fail(f"{error}. Check the path, its permissions and the free space.", FAILED)
+        return _fail(str(file_failure(error)), FAILED)
     return status if isinstance(status, int) else 0
 
 
@@ -106,8 +104,18 @@ def _prepare_process() -> None:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
 
 
+def _with_advice(error: click.UsageError) -> str:
+    cause = error.format_message()
+    name = error.ctx.info_name if error.ctx and error.ctx.parent else talk.ASK
+    advice = "See `longtalk --help`" if name == talk.ASK else f"See `longtalk {name} --help`"
+    # `longtalk show me how` is a question that begins with a command's name.
+    if "extra argument" in cause or isinstance(error, click.NoSuchOption):
+        advice += "; a question goes in quotes"
+    return f"{cause if cause.endswith(('.', '?', '?)')) else cause + '.'} {advice}."
+
+
 def _refuse_misspelling(word: str, names: list[str]) -> None:
-    near = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.75)
+    near = difflib.get_close_matches(_SYNONYMS.get(word, word.lower()), names, n=1, cutoff=0.75)
     if near and word.isascii() and word.isalpha():
         meant = f"--{near[0]}" if near[0] in ("help", "version") else near[0]
         raise UsageError(f"Did you mean `longtalk {meant}`? To ask the model, write `longtalk -- {word}`.")

@@ -41,6 +41,10 @@ class Models:
         return str(name or self._chat.model or self._chat.label)
 
     @property
+    def full_label(self) -> str:
+        return self._chat.label_for(self._loaded and self._loaded.chat)
+
+    @property
     def ready(self) -> bool:
         return self._loaded is not None
 

@@ -34,8 +34,12 @@ def complete_session(context: click.Context, _option: object, typed: str) -> lis
     return [CompletionItem(name) for name in plain if name.startswith(typed)]
 
 
+def storage_option(default: str) -> Decorator:
+    return _one_of("--storage", ("memory", "file", "sql"), f"Where sessions are kept. [default: {default}]")
+
+
 STORE_OPTIONS = [
-    _one_of("--storage", ("memory", "file", "sql"), "Where sessions are kept. [default: file]"),
+    storage_option("file"),
     click.option("--location", metavar="FOLDER_OR_URL", help="The folder or the database that holds them."),
 ]
 MODEL_OPTIONS = [

@@ -222,7 +222,7 @@ def _system(chat: Conversation, text: str) -> None:
 def _model(chat: Conversation, name: str) -> None:
     if name:
         chat.switch_model(name)
-    chat.screen.line(chat.models.endpoints[0].label)
+    chat.screen.line(chat.models.full_label)
 
 
 @_command("/attach PATH", "Add a text or an image to the next message")

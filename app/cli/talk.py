@@ -14,6 +14,7 @@ from app.cli.options import (
     SESSION_OPTIONS,
     STORE_OPTIONS,
     TALK_OPTIONS,
+    storage_option,
     with_settings,
 )
 
@@ -54,7 +55,7 @@ def chat(screen: Screen, settings: Settings, resume: bool, files: tuple[str, ...
 
 @click.command()
 @click.option("--lang", type=click.Choice(["en", "zh"]), default="en", help="The cook's language.")
-@with_settings(SESSION_OPTIONS)
+@with_settings([storage_option("memory"), *SESSION_OPTIONS[1:]])
 def cooking(screen: Screen, settings: Settings, lang: str) -> None:
     """Run the demo: a cook who remembers the dish."""
     from app.cli.conversation import Conversation

@@ -43,6 +43,10 @@ class Endpoint:
             return f"{name} at {url}"
         return f"{self.model} at {url}" if self.model else url
 
+    def label_for(self, model: object) -> str:
+        """With the name that a connected model has, which the server may have chosen."""
+        return replace(self, model=self.model or getattr(model, "model_name", None)).label
+
     @property
     def announcement(self) -> str:
         """What to tell the user when `from_dotenv` is true."""

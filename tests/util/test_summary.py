@@ -192,7 +192,8 @@ def test_a_summariser_that_fails_slowly_is_given_a_rest(monkeypatch):
 
 def test_the_prompts_heading_and_tags_stay_out_of_the_summary():
     chain = summarising(
-        create_history(small_talk(9)), ScriptedModel(f"The new summary:\n<summary>\n{OLD}\n</summary>")
+        create_history(small_talk(10)),
+        ScriptedModel(default=f"The new summary:\n<summary>\n{OLD}\n</summary>"),
     )
     chain.invoke("Go on")
     assert chain.memory().summary == OLD
@@ -201,9 +202,9 @@ def test_the_prompts_heading_and_tags_stay_out_of_the_summary():
 def test_without_auto_compact_only_compact_writes_a_summary():
     model = ScriptedModel("OK.", default=OLD)
     chain = create_chain(
-        model, create_history(small_talk(9)), strategy="auto", budget=1000, auto_compact=False
+        model, create_history(small_talk(10)), strategy="auto", budget=1000, auto_compact=False
     )
     chain.invoke("Go on")
     assert len(model.requests) == 1
-    assert chain.memory().compact() == 18
+    assert chain.memory().compact() == 20
     assert chain.memory().summary == OLD

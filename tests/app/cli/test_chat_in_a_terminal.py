@@ -124,9 +124,13 @@ def test_tab_completes_paths_and_session_ids(endpoint):
     Path("notes/红烧 pork.txt").write_text("ginger", encoding="utf-8")
     with Terminal([*COMMAND, "--session", "s"]) as chat:
         chat.wait_for_prompt()
-        for keys, shown in (("/attach no\t", "/attach notes/"), ("红\t", "pork.txt"), ("\r", "next message")):
-            chat.type(keys)
-            chat.wait_for(shown)
-        chat.wait_for_prompt()
-        chat.type("/resume di\t")
-        chat.wait_for("> /resume dinner")
+        for typed, whole in (
+            ("/attach notes/红", "/attach notes/红烧 pork.txt"),
+            ("/resume di", "/resume dinner"),
+        ):
+            chat.type(typed)
+            chat.wait_for(f"> {typed}")
+            chat.press("tab")
+            chat.wait_for(f"> {whole}")
+            chat.press("ctrl-c")
+            chat.wait_for_prompt()

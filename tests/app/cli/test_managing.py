@@ -110,3 +110,18 @@ def test_the_shell_completes_commands_and_session_ids(dinner, words, expected):
     asked = {"_LONGTALK_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
     done = subprocess.run(COMMAND, capture_output=True, text=True, env=os.environ | asked)
     assert done.stdout == f"plain,{expected}\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "ending"),
+    [
+        ("show", "See `longtalk show --help`."),
+        ("show me how", "See `longtalk show --help`; a question goes in quotes."),
+        ("list", "Did you mean `longtalk sessions`? To ask the model, write `longtalk -- list`."),
+        ("sessions --jsno", "? See `longtalk sessions --help`; a question goes in quotes."),
+    ],
+)
+def test_wrong_usage_points_to_the_help_that_fits(longtalk, words, ending):
+    status, _, err = longtalk(*words.split())
+    assert status == 2
+    assert err.strip().endswith(ending)

@@ -192,3 +192,12 @@ def test_resuming_shows_little_of_a_long_paste_and_says_that_it_has_no_answer(ch
     _, out, err = chat("/resume log")
     assert out.count("\n") == 30
     assert "no answer yet" in err
+
+
+def test_model_names_the_model_that_the_server_chose(chat, monkeypatch, endpoint):
+    monkeypatch.delenv("OPENAI_MODEL")
+    assert f"mock at {endpoint.url}" in chat("Hi", "/model").out
+
+
+def test_an_export_to_a_missing_folder_names_the_path(chat):
+    assert "nowhere/x.md: No such file or directory. Check" in chat("Hi", "/export nowhere/x.md").err

@@ -152,7 +152,9 @@ def test_embeddings_are_asked_for_as_text_in_small_batches(server):
 def test_the_embedded_model_brings_its_abilities(server, monkeypatch):
     def serve(source, window):
         abilities = {"context_window": window, "max_reply": 256, "uses_tools": False, "knows_chinese": False}
-        return SimpleNamespace(base_url=server.url, api_key="random", name=source, **abilities)
+        return SimpleNamespace(
+            base_url=server.url, api_key="random", name=source, can_summarise=True, **abilities
+        )
 
     monkeypatch.setitem(sys.modules, "app.models.embedded", SimpleNamespace(serve=serve))
     model = connect(Endpoint("local", "tiny.gguf"), 2048)
