@@ -17,11 +17,13 @@ from util.errors import FormatError, LongtalkError, ModelError, UsageError
 pytestmark = pytest.mark.usefixtures("hub")
 
 GENERATE_FOR_EVER = """
-import signal, sys, httpx2
+import signal, sys, warnings, httpx2
 from app.models.embedded import serve
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 server = serve(sys.argv[1])
+# An interrupt can land while this script's own client is opening its socket.
+warnings.filterwarnings("ignore", "unclosed <socket", ResourceWarning)
 client = httpx2.Client(base_url=server.base_url, headers={"Authorization": f"Bearer {server.api_key}"})
 try:
     print(server.base_url, flush=True)
