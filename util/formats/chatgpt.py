@@ -42,7 +42,7 @@ def read_conversation(fields: dict[str, Any], skipped: Skipped) -> Conversation:
     current = [said[key] for key in branch(parents, leaf) if key in said]
     skipped["message on an abandoned branch"] += len(said) - len(current)
     for entry in current:
-        with skipping(skipped):
+        with skipping(skipped, conversation.place):
             if reason := _why_not_dialogue(entry):
                 skipped[reason] += 1
             elif (text := _text(entry, skipped)).strip():

@@ -31,7 +31,7 @@ def read_conversation(fields: dict[str, Any], skipped: Skipped) -> Conversation:
     skipped[MALFORMED_MESSAGE] += len(listed) - len(entries)
     skipped["message on an abandoned branch"] += len(entries) - len(current)
     for entry in current:
-        with skipping(skipped):
+        with skipping(skipped, conversation.place):
             if role_name(entry["sender"]) in ("human", "user"):
                 messages = _question(entry, skipped)
             else:

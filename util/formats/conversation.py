@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -18,6 +18,7 @@ from util.history.ported import MALFORMED
 from util.history.records import Marker, MessageRecord
 from util.history.session import Session
 from util.jsontext import to_json
+from util.notices import logger
 
 Skipped = Counter[str]
 
@@ -28,6 +29,7 @@ REASONING = "model's reasoning"
 ATTACHMENT = "image or file (a note stands in its place)"
 
 LONGEST_TITLE = 200
+MOST_PLACES_NAMED = 10
 
 
 @dataclass
@@ -45,6 +47,11 @@ class Conversation:
     def add(self, message: BaseMessage, time: Any = None) -> None:
         self.messages.append(message)
         self.times.append(read_time(time) or (self.times[-1] if self.times else None))
+
+    def place(self) -> str:
+        """Where reading has got to, in words that find the spot in the source."""
+        last = f"after {self.messages[-1].text[:40]!r}" if self.messages else "at its start"
+        return f"{(self.title or self.session_id)[:LONGEST_TITLE]!r}, {last}"
 
     def digest(self) -> str:
         return short_hash([_essence(message.type, vars(message)) for message in self.messages], 32)
@@ -139,9 +146,11 @@ def newest_leaf(parents: Mapping[str, Any], times: Mapping[str, Any]) -> str | N
 
 
 @contextmanager
-def skipping(skipped: Skipped, reason: str = MALFORMED_MESSAGE) -> Iterator[None]:
+def skipping(skipped: Skipped, place: Callable[[], str], reason: str = MALFORMED_MESSAGE) -> Iterator[None]:
     """One entry of the wrong shape is counted, and costs the user none of the others."""
     try:
         yield
     except (*MALFORMED, IndexError):
         skipped[reason] += 1
+        if skipped[reason] <= MOST_PLACES_NAMED:
+            logger.warning("%s: skipped a %s.", place(), reason)

@@ -108,7 +108,7 @@ def _read_table(
             conversation = Conversation(session_id, f"langchain-sql:{table}/{session_id}", time=time)
             for row in rows:
                 done += 1
-                with skipping(skipped):
+                with skipping(skipped, conversation.place):
                     conversation.add(_said(converter, row))
             yield conversation
     report_progress(TASK, total, total)

@@ -88,8 +88,11 @@ class JsonStream:
         if self.offset - start > MAX_VALUE_CHARS:
             raise self._too_large()
 
+    def place(self) -> str:
+        return self._place(self._at)
+
     def error(self, problem: str) -> FormatError:
-        return FormatError(f"{self._place(self._at)}: {problem}")
+        return FormatError(f"{self.place()}: {problem}")
 
     def _entries(self, opening: str, closing: str) -> Iterator[None]:
         self._take(opening)

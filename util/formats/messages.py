@@ -25,7 +25,7 @@ def is_message(value: Any) -> bool:
 
 def add_messages(conversation: Conversation, forms: Iterable[Any], skipped: Skipped) -> Conversation:
     for form in forms:
-        with skipping(skipped):
+        with skipping(skipped, conversation.place):
             is_langchain = "type" in form and ("data" in form or "text" in form)
             message = read_message(form) if is_langchain else _read_openai(form)
             conversation.add(message, next(filter(None, map(form.get, _TIME_FIELDS)), None))

@@ -87,7 +87,7 @@ class Recogniser:
         if "mapping" in fields or "chat_messages" in fields:
             program = chatgpt.read_conversation if "mapping" in fields else claude.read_conversation
             conversation = None
-            with skipping(self._skipped, "malformed conversation"):
+            with skipping(self._skipped, self._stream.place, "malformed conversation"):
                 conversation = program(fields, self._skipped)
             if conversation is not None:
                 yield conversation

@@ -133,6 +133,15 @@ def test_openai_tool_calls_are_kept_even_with_broken_arguments(bring, store):
     assert report.skipped == {"malformed message": 1}
 
 
+def test_the_first_malformed_entries_are_named_by_their_place(bring, caplog):
+    forms = [{"role": "user", "content": "Is the oven on?"}, *[7] * 30]
+    report = bring([{"chat_messages": 7}, {"title": "Dinner", "messages": forms}])
+    assert report.skipped == {"malformed conversation": 1, "malformed message": 30}
+    conversation, *messages = caplog.messages
+    assert "chat.json, line 1, column" in conversation
+    assert messages == ["'Dinner', after 'Is the oven on?': skipped a malformed message."] * 10
+
+
 def lines(*values):
     return "".join(f"{json.dumps(value)}\n\n" for value in values).encode()
 
