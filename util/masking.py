@@ -5,9 +5,12 @@ from collections.abc import Iterable
 
 MASK = "***"
 
-# Greedy up to the last @, since people paste passwords without escaping their @ and / characters.
-_URL_PASSWORD = re.compile(r"(://[^:/\s]*:)\S*@")
-_SECRET_PARAMETER = re.compile(r"([?&;][\w.-]*(?:key|password|passwd|pwd|secret|token)=)[^&;#\s]*", re.I)
+# Greedy up to the last @, since people paste passwords without escaping their @, / and spaces.
+_URL_PASSWORD = re.compile(r"(:/{1,2}[^:/\s]*:).*@")
+_URL_TOKEN = re.compile(r"(https?://)[^:/@\s]+@", re.I)
+_SECRET_PARAMETER = re.compile(
+    r"((?:^|[?&;\s])[\w.-]*(?:key|password|passwd|pwd|secret|token)=)[^&;#]*", re.I
+)
 _KEY_SHAPE = re.compile(r"\b(?:sk-|AIza)[\w*.-]{7,}\w|(?<=Bearer )[\w*.~+/=-]{16,}")
 # Anything shorter is a placeholder such as "ollama", and masking it would garble ordinary words.
 _SHORTEST_SECRET = 8
@@ -20,7 +23,8 @@ def mask_key(key: str) -> str:
 
 def mask_url(url: str) -> str:
     """`url` without its password, be that before the host or in the query. A plain path stays as it is."""
-    return _URL_PASSWORD.sub(rf"\1{MASK}@", _SECRET_PARAMETER.sub(rf"\1{MASK}", url))
+    url = _SECRET_PARAMETER.sub(rf"\1{MASK}", url)
+    return _URL_TOKEN.sub(rf"\1{MASK}@", _URL_PASSWORD.sub(rf"\1{MASK}@", url))
 
 
 def mask_secrets(text: str, secrets: Iterable[str] = ()) -> str:
@@ -28,4 +32,4 @@ def mask_secrets(text: str, secrets: Iterable[str] = ()) -> str:
     for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, MASK)
-    return _KEY_SHAPE.sub(MASK, mask_url(text))
+    return _KEY_SHAPE.sub(MASK, re.sub(r"\S+", lambda word: mask_url(word[0]), text))
