@@ -1,6 +1,5 @@
 """Getting one whole, usable AIMessage out of a model, streamed or not."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.messages.ai import add_ai_message_chunks
-from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
+from app.models.calls import set_calls
 from app.models.failures import check_reply, explain
+from app.models.streams import as_chunk
 from util import flow
 from util.errors import ContextOverflowError, LongtalkError, ModelError
 from util.limits import context_window, remember_limit
@@ -78,7 +78,7 @@ class ReplyStream:
             chunk = piece
         else:  # a model that can't stream gives one whole message
             self._whole = piece
-            chunk = AIMessageChunk(**{**dict(piece), "type": "AIMessageChunk"})
+            chunk = as_chunk(piece)
         self._chunks.append(chunk)
         thoughts = chunk.additional_kwargs.get("reasoning_content")
         if not (chunk.text or thoughts):
@@ -152,18 +152,9 @@ def checked(reply: object) -> AIMessage:
 
 
 def _summed(chunks: list[AIMessageChunk]) -> AIMessage:
-    """A real AIMessage. LangChain completes arguments that were cut off; here they stay invalid."""
+    """A real AIMessage, which type filters don't miss as they do a chunk."""
     total = add_ai_message_chunks(*chunks) if chunks else AIMessageChunk(content="")
-    valid, invalid = [], []
-    for call in total.tool_call_chunks:
-        try:
-            arguments = json.loads(call["args"] or "{}", strict=False)
-        except (ValueError, RecursionError):
-            arguments = None
-        if isinstance(arguments, dict):
-            valid.append(tool_call(name=call["name"] or "", args=arguments, id=call["id"]))
-        else:
-            invalid.append(invalid_tool_call(name=call["name"], args=call["args"], id=call["id"]))
     reply = message_chunk_to_message(total)
     assert isinstance(reply, AIMessage)
-    return reply.model_copy(update={"tool_calls": valid, "invalid_tool_calls": invalid})
+    set_calls(reply, total.tool_call_chunks, total.response_metadata.get("finish_reason"))
+    return reply

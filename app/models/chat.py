@@ -13,13 +13,14 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk
-from langchain_core.messages.tool import default_tool_parser
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
+from pydantic import ValidationError
 
+from app.models.calls import argument_text, set_calls
 from app.models.presets import Dialect
 from app.models.reasoning import read_reasoning, replay_reasoning
-from app.models.streams import StreamMender
+from app.models.streams import StreamMender, as_chunk
 from util.window.repair import short_id
 
 _ONLY_STREAMS = re.compile(r"non-stream|only supports? stream|stream\W+must be (set to )?true", re.IGNORECASE)
@@ -56,11 +57,20 @@ class CompatibleChat(ChatOpenAI):
     def _create_chat_result(
         self, response: dict[str, Any] | openai.BaseModel, generation_info: dict[str, Any] | None = None
     ) -> ChatResult:
-        result = super()._create_chat_result(response, generation_info)
-        body = response if isinstance(response, dict) else response.model_dump(warnings=False)
+        body: Any = (
+            response.model_dump(warnings=False) if isinstance(response, openai.BaseModel) else response
+        )
+        try:
+            result = super()._create_chat_result(response, generation_info)
+        except ValidationError:  # arguments of the wrong shape, which the model should get to correct
+            choices = [each | {"message": each["message"] | {"tool_calls": None}} for each in body["choices"]]
+            result = super()._create_chat_result(body | {"choices": choices}, generation_info)
         for generation, choice in zip(result.generations, body["choices"], strict=True):
             message = cast(AIMessage, generation.message)
             message.additional_kwargs |= read_reasoning(choice["message"])
+            set_calls(
+                message, map(_flat, choice["message"].get("tool_calls") or ()), choice.get("finish_reason")
+            )
             _count_cached_tokens(message, body.get("usage"))
         return result
 
@@ -71,7 +81,8 @@ class CompatibleChat(ChatOpenAI):
         # The stock client skips a choice without a delta, and its finish reason with it.
         delta = choice["delta"] = choice.get("delta") or {}
         for call in delta.get("tool_calls") or ():
-            call["function"] = call.get("function") or {}
+            function = call["function"] = call.get("function") or {}
+            function["arguments"] = argument_text(function.get("arguments"))
         chunk["usage"] = chunk.get("usage") or choice.get("usage")
         generation = super()._convert_chunk_to_generation_chunk(
             chunk, default_chunk_class, base_generation_info
@@ -94,6 +105,9 @@ class CompatibleChat(ChatOpenAI):
                 return
             mender = StreamMender()
             yield from map(mender.mend, chunks)
+        if self._should_ask_plainly(mender):
+            yield _one_chunk(super()._generate(*args, **_unstreamed(kwargs)))
+        else:
             yield mender.close()
 
     async def _astream(
@@ -104,8 +118,14 @@ class CompatibleChat(ChatOpenAI):
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
                 yield mender.mend(chunk) if mender else chunk
-        if mender:
+        if mender and self._should_ask_plainly(mender):
+            yield _one_chunk(await super()._agenerate(*args, **_unstreamed(kwargs)))
+        elif mender:
             yield mender.close()
+
+    def _should_ask_plainly(self, mender: StreamMender) -> bool:
+        """A body that is no stream looks empty, though it may be an error, a web page or the whole reply."""
+        return mender.is_empty and not self._only_streams
 
     def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
         if not self._only_streams:
@@ -130,18 +150,28 @@ class CompatibleChat(ChatOpenAI):
 
     def _assemble(self, chunks: list[ChatGenerationChunk]) -> ChatResult:
         """The result that a plain request would have given."""
-        if not (chunks[-1].generation_info or {}).get("finish_reason"):
+        if not (finish := (chunks[-1].generation_info or {}).get("finish_reason")):
             raise IncompleteStreamError
         whole = chunks[0] + chunks[1:]
         result = generate_from_stream(iter([whole]))
-        # Summing completes arguments that were cut off, and those must not pass for valid.
-        calls = [
-            {"id": call["id"], "function": {"name": call["name"], "arguments": call["args"] or "{}"}}
-            for call in cast(AIMessageChunk, whole.message).tool_call_chunks
-        ]
-        message = cast(AIMessage, result.generations[0].message)
-        message.tool_calls, message.invalid_tool_calls = default_tool_parser(calls)
+        calls = cast(AIMessageChunk, whole.message).tool_call_chunks
+        set_calls(cast(AIMessage, result.generations[0].message), calls, finish)
         return result
+
+
+def _flat(call: dict[str, Any]) -> dict[str, Any]:
+    function = call.get("function") or {}
+    return {"id": call.get("id"), "name": function.get("name"), "args": function.get("arguments")}
+
+
+def _unstreamed(options: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in options.items() if not name.startswith("stream")}
+    return kept | {"stream": False}
+
+
+def _one_chunk(result: ChatResult) -> ChatGenerationChunk:
+    whole = result.generations[0]
+    return ChatGenerationChunk(message=as_chunk(whole.message), generation_info=whole.generation_info)
 
 
 def _shorten_call_ids(messages: list[dict[str, Any]]) -> None:

@@ -7,7 +7,7 @@ wrong: usage tripled, the finish reason "stopstop", two calls run into one.
 from dataclasses import dataclass
 from typing import Any, cast
 
-from langchain_core.messages import AIMessageChunk, ToolCallChunk, UsageMetadata
+from langchain_core.messages import AIMessageChunk, BaseMessage, ToolCallChunk, UsageMetadata
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
@@ -26,6 +26,7 @@ class StreamMender:
     """Passes on what adds up, and holds back the rest for one closing chunk. Serves one stream."""
 
     def __init__(self) -> None:
+        self.is_empty = True
         self._usage: UsageMetadata | None = None
         self._info: dict[str, Any] = {}
         self._calls: list[_Call] = []
@@ -34,6 +35,7 @@ class StreamMender:
 
     def mend(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
         message = cast(AIMessageChunk, chunk.message)
+        self.is_empty = False
         self._usage = message.usage_metadata or self._usage
         self._info |= chunk.generation_info or {}
         kwargs = message.additional_kwargs
@@ -83,6 +85,10 @@ class StreamMender:
             last |= {key: value for key, value in detail.items() if value} | {field: text}
         else:
             self._details.append(dict(detail))
+
+
+def as_chunk(message: BaseMessage) -> AIMessageChunk:
+    return AIMessageChunk(**{**dict(message), "type": "AIMessageChunk"})
 
 
 def _begins_another(piece: ToolCallChunk, call: _Call) -> bool:

@@ -204,3 +204,30 @@ def test_openai_itself_keeps_its_routing_and_gets_no_foreign_reasoning(server, m
     for ask in WAYS.values():
         with pytest.raises(Exception, match="Reached the Responses API"):
             ask(codex)
+
+
+@every_way
+def test_an_error_sent_with_status_200_comes_out_in_the_servers_words(server, model, ask):
+    server.default = Failure(200, {"error": {"message": "Insufficient Balance"}})
+    with pytest.raises(ValueError, match="Insufficient Balance"):
+        ask(model)
+
+
+def whole(arguments):
+    calls = [{"id": id, "type": "function", "function": {"name": "f", "arguments": arguments}} for id in "ab"]
+    message = {"role": "assistant", "content": "Here", "tool_calls": calls}
+    return Failure(200, {"model": "mock", "choices": [{"message": message, "finish_reason": "tool_calls"}]})
+
+
+@every_way
+def test_a_server_may_ignore_the_wish_for_a_stream_and_send_arguments_as_an_object(server, model, ask):
+    server.default = whole({"x": 1})
+    reply = ask(model)
+    assert (reply.text, [call["args"] for call in reply.tool_calls]) == ("Here", [{"x": 1}, {"x": 1}])
+
+
+@pytest.mark.parametrize("arguments", ["[1]", '"x"', "null"])
+def test_arguments_that_are_no_object_make_an_invalid_call(server, model, arguments):
+    server.script(whole(arguments))
+    reply = model.invoke("Hi")
+    assert (reply.tool_calls, reply.invalid_tool_calls[0]["args"]) == ([], arguments)
