@@ -26,7 +26,7 @@ async def take_turn(turn: Turn, question: HumanMessage) -> AIMessage:
     async with turn.memory.turn():  # one turn at a time, so that each answer follows its question
         await turn.memory.aadd(question)
         while True:
-            window = await turn.memory.awindow()  # the history's tail, cut by trim_messages
+            window = await turn.memory.awindow(recall=turn.may_recall)  # the tail, cut by trim_messages
             request = [window.system, *window.history]  # [SystemMessage, *history]
             try:
                 reply = await turn.ask(request)

@@ -32,6 +32,10 @@ class Turn:
     def memory(self) -> Memory:
         return self._recovery.memory
 
+    @property
+    def may_recall(self) -> bool:
+        return self._recovery.may_recall
+
     async def ask(self, request: list[BaseMessage]) -> AIMessage:
         """The model's whole, usable reply, or a ModelError."""
         model = (None if self._out_of_rounds else self._agent.model_with_tools) or self._agent.model

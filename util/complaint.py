@@ -21,6 +21,7 @@ _BAD_OUTPUT_LIMIT = any_of(
     r"range of max_(completion_)?tokens",
     r"max_(completion_)?tokens\W{0,3}\d* ?(cannot be greater|is too large: \d+\. This model supports)",
 )
+_OVER_THE_RATE = re.compile(r"tokens per min[^:]{0,20}: limit (\d+), requested (\d+)", re.IGNORECASE)
 _NAMED_WINDOW = any_of(
     r"maximum context length is (\d[\d,]*)",
     r"range of input length should be \[1, ?(\d+)\]",
@@ -52,6 +53,8 @@ class Complaint:
 
     @property
     def is_rate_limit(self) -> bool:
+        if self._rate_too_small:
+            return False
         return self.status in (402, 429) or (self.status != 413 and bool(_RATE_LIMIT.search(self.facts)))
 
     @property
@@ -63,14 +66,20 @@ class Complaint:
         # Limits on tokens a minute and on the reply are worded much like one.
         if self.is_rate_limit or self.is_about_reply_length:
             return False
-        return self.status == 413 or bool(_OVERFLOW.search(self.facts))
+        return self.status == 413 or bool(self._rate_too_small or _OVERFLOW.search(self.facts))
 
     @property
     def named_window(self) -> int | None:
         match = _NAMED_WINDOW.search(self.facts)
         if match is None:
-            return None
+            return self._rate_too_small
         return int(next(filter(None, match.groups())).replace(",", "")) or None
+
+    @property
+    def _rate_too_small(self) -> int | None:
+        """A limit on tokens a minute that one request exceeds. No wait helps, so it acts as a window."""
+        match = _OVER_THE_RATE.search(self.facts)
+        return int(match[1]) if match and 0 < int(match[1]) < int(match[2]) else None
 
 
 def read_complaint(error: Exception) -> Complaint:

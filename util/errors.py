@@ -50,6 +50,14 @@ class TransientModelError(ModelError):
         self.retry_after = retry_after
 
 
+class EmptyReplyError(TransientModelError):
+    """A hiccup, or how LM Studio says that a request is too large."""
+
+
+class InternalServerError(TransientModelError):
+    """A hiccup, or a server that fails on something in the request each time."""
+
+
 class ContextOverflowError(ModelError):
     """The request was too large. `limit` is the model's context window, if the provider named it."""
 

@@ -107,11 +107,11 @@ class Memory:
     async def aadd(self, *messages: BaseMessage) -> None:
         await flow.call(self.add, *messages)
 
-    def window(self) -> Window:
+    def window(self, *, recall: bool = True) -> Window:
         """The request to send now. If the window is full, this moves its start, and may write a summary."""
-        return flow.run(self.awindow())
+        return flow.run(self.awindow(recall=recall))
 
-    async def awindow(self) -> Window:
+    async def awindow(self, *, recall: bool = True) -> Window:
         planner, plan = await flow.call(self._advance)
         if plan.absent and self._auto_compact and (summariser := self._summariser(planner)):
             spent = await summariser.catch_up(plan.start, CALLS_PER_TURN - self._summary_calls)
@@ -120,9 +120,9 @@ class Memory:
                 planner, plan = await flow.call(self._advance)
 
         # The same excerpts for all rounds of a turn, so that each request begins like the last.
-        if not (self._excerpts and plan.has_room_for(self._excerpts.text)):
+        if not (recall and self._excerpts and plan.has_room_for(self._excerpts.text)):
             self._excerpts = None
-            if planner.recall_tokens(plan) > 0:
+            if recall and planner.recall_tokens(plan) > 0:
                 embeds = self._embeddings is not None
                 self._excerpts = await flow.call(self._recall_for, planner, plan, waits_for_model=embeds)
         fit = plan.quoting(self._excerpts.text) if self._excerpts else plan.fit

@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from util import flow
-from util.errors import ContextOverflowError, LongtalkError, ModelError
+from util.errors import ContentRefusedError, ContextOverflowError, LongtalkError, ModelError
 from util.history.entry import Entry
 from util.history.head import Head, Summary
 from util.history.records import text_of
@@ -93,7 +93,7 @@ class Summariser:
             report_progress("Summarising", done, len(entries))
             done += await self._fold(entries[done : done + MOST_MESSAGES_A_PIECE], focus)
         report_progress("Summarising", done, done)
-        return done
+        return (await flow.call(self.session.head)).summary.count - head.summary.count
 
     def _behind(self, start: int) -> list[Entry]:
         """The messages that have left the window since the last summary, oldest first."""
@@ -111,16 +111,20 @@ class Summariser:
             if tokens > self.limit * MOST_PIECES_BEHIND:
                 del entries[recent:]
                 self._leave_backlog(entries[-1].id)
+                logger.warning(
+                    "Older messages are not yet summarised. They stay searchable; /compact folds them in."
+                )
                 break
         return entries[::-1]
 
     def _leave_backlog(self, end: int) -> None:
         def change(head: Head) -> Head:
+            if end <= head.summary.end:
+                return head
             backlog = (*head.summary.backlog, (head.summary.end, end))
             return replace(head, summary=replace(head.summary, end=end, backlog=backlog))
 
         self.session.amend("checkpoint", change)
-        logger.warning("Older messages are not yet summarised. They stay searchable; /compact folds them in.")
 
     async def _fold(self, entries: Sequence[Entry], focus: str) -> int:
         """Fold in as many of the first entries as one request holds, and return their number."""
@@ -131,6 +135,11 @@ class Summariser:
         except ContextOverflowError:
             self.limit = self.meter.count(request) // 2
             return 0
+        except ContentRefusedError as error:
+            # It would be refused on every turn, and hold up all that follows it.
+            await flow.call(self._leave_backlog, entries[taken - 1].id + 1)
+            logger.warning("Messages left out of the summary: %d. They stay searchable. %s", taken, error)
+            return taken
         except Exception as error:
             # A provider's own words may hold a key, unless they come through our errors.
             reason = str(error) if isinstance(error, LongtalkError) else f"{type(error).__name__}."

@@ -10,6 +10,8 @@ from util.complaint import Complaint, any_of, read_complaint
 from util.errors import (
     ContentRefusedError,
     ContextOverflowError,
+    EmptyReplyError,
+    InternalServerError,
     ModelError,
     RequestRefusedError,
     ToolsRefusedError,
@@ -55,7 +57,7 @@ _BROKEN_OFF = any_of(r"IncompleteStream|RemoteProtocolError|ReadError|WriteError
 _NO_CONNECTION = any_of(r"Connect(ion)?Error|ConnectTimeout|ProxyError")
 _SERVER_FAULT = any_of(r"server_error|overloaded|unavailable|ModelAPIError|No generations? (chunks|found)")
 
-_FILTER_FINISHES = {"content_filter", "sensitive", "safety", "prohibited_content", "refusal"}
+_FILTER_FINISHES = {"content_filter", "sensitive", "safety", "prohibited_content", "recitation", "refusal"}
 _FAULT_FINISHES = {
     "error",
     "network_error",
@@ -78,7 +80,8 @@ def explain(error: Exception, model: "BaseChatModel | None") -> ModelError:
         return f"{cause} ({_quote(complaint, model)}). {advice}"
 
     def transient(cause: str) -> ModelError:
-        return TransientModelError(line(cause, "Try again in a moment."), complaint.retry_after)
+        kind = InternalServerError if status == 500 else TransientModelError
+        return kind(line(cause, "Try again in a moment."), complaint.retry_after)
 
     if _is_out_of_credit(complaint, model):
         return ModelError(
@@ -135,11 +138,12 @@ def check_reply(message: "AIMessage") -> None:
     finish = str(metadata.get("finish_reason") or metadata.get("stop_reason") or "").lower()
     if finish == "model_context_window_exceeded":
         raise ContextOverflowError(f"The request is too large for the model ({finish}). Lower --budget.")
-    if finish in _FILTER_FINISHES:
+    parts = finish.split(": ")  # Gemini writes "content_filter: RECITATION"
+    if _FILTER_FINISHES.intersection(parts):
         raise ContentRefusedError(
             f"The provider's filter stopped the reply ({finish}). Put the question another way."
         )
-    if finish in _FAULT_FINISHES:
+    if _FAULT_FINISHES.intersection(parts):
         raise TransientModelError(f"The provider broke off the reply ({finish}). Try again in a moment.")
     if message.text.strip() or message.tool_calls or message.invalid_tool_calls:
         return
@@ -151,7 +155,7 @@ def check_reply(message: "AIMessage") -> None:
         raise ModelError(
             "The model ran out of room before it began to answer. Lower --budget, or ask for less."
         )
-    raise TransientModelError(
+    raise EmptyReplyError(
         "The model's reply was empty. Try again, or give a local server's real --context-window."
     )
 

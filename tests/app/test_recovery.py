@@ -6,7 +6,7 @@ from langchain_core.messages import HumanMessage
 from app.chain import create_chain
 from tests.support.messages import small_talk, texts
 from tests.support.models import ScriptedModel
-from tests.support.server import Failure, MockServer, Reply, count_tokens, request_tokens
+from tests.support.server import Call, Failure, MockServer, Reply, count_tokens, request_tokens
 from tests.support.wire import model_at, reused_share
 from util.errors import ContentRefusedError, ContextOverflowError, ModelError, TransientModelError
 from util.history import create_history
@@ -193,3 +193,55 @@ def test_a_count_that_is_far_too_low_is_not_rejected_turn_after_turn(server):
     for number in range(40):
         chain.invoke(f"{number} " + "mild " * 100)
     assert 0 < len(server.rejections) <= 4
+
+
+def test_an_earlier_answer_that_the_filter_refuses_stops_neither_recall_nor_summaries(server):
+    server.default = lambda request: FILTERED if "forbidden" in sent(request) else "Noted."
+    history = create_history([("human", "Tell me of Lisbon"), ("ai", "Lisbon has a forbidden square.")])
+    chain = create_chain(model_at(server), history, strategy="auto", budget=800)
+    failed, *answered = chain.batch(
+        [f"Lisbon sight {number}?" for number in range(5)], return_exceptions=True
+    )
+    assert isinstance(failed, ContentRefusedError)
+    assert texts(answered) == ["Noted."] * 4
+
+    refused = sum("running summary" in sent(request) for request in server.requests)
+    assert (refused, chain.memory().summary) == (1, "")
+    chain.batch([f"{number} " + "mild " * 60 for number in range(15)])
+    assert chain.memory().summary == "Noted."
+    assert chain.memory().preview(recall=False).left_out == 3
+
+
+def test_a_message_that_always_crashes_the_server_cannot_wedge_the_session(server):
+    server.default = lambda request: Failure(500, "Failed to parse") if "odd" in sent(request) else "OK."
+    chain = create_chain(model_at(server), create_history())
+    failed, *answered = chain.batch(["odd", "two", "three"], return_exceptions=True)
+    assert isinstance(failed, TransientModelError)
+    assert texts(answered) == ["OK.", "OK."]
+
+
+def test_a_long_rate_limit_costs_no_context(server):
+    server.script(*[Failure(429)] * 8)
+    chain = create_chain(model_at(server), create_history([("human", "I am Ann"), ("ai", "Hello")]))
+    chain.batch(["one", "two", "three"], return_exceptions=True)
+    assert all("Ann" in sent(request) for request in server.requests)
+
+
+def test_a_server_that_answers_an_overflow_with_nothing_gets_less(server, waits):
+    server.default = lambda request: "" if request_tokens(request) > 4096 else "OK."
+    chain = create_chain(model_at(server), create_history([("human", "mild " * 400), ("ai", "So.")] * 25))
+    assert chain.invoke("one").text == "OK."
+    server.requests.clear()
+    assert (chain.invoke("two").text, len(server.requests), len(waits)) == ("OK.", 1, 1)
+
+
+@pytest.mark.parametrize("way", ["invoke", "stream"])
+def test_a_call_cut_off_before_its_arguments_does_not_run(server, way):
+    def heat(degrees: int = 200) -> str:
+        """Heat the oven."""
+        return "ran"
+
+    server.script(Reply(tool_calls=[Call("heat", "")], finish_reason="length"))
+    history = create_history()
+    list(getattr(create_chain(model_at(server), history, tools=[heat]), way)("Hi"))
+    assert history.messages[2].text.startswith("Error")

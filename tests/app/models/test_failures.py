@@ -18,6 +18,8 @@ from tests.support.server import Call, Events, Failure, Reply
 from util.errors import (
     ContentRefusedError,
     ContextOverflowError,
+    EmptyReplyError,
+    InternalServerError,
     ModelError,
     RequestRefusedError,
     ToolsRefusedError,
@@ -40,6 +42,10 @@ QUOTA = "You exceeded your current quota, please check your plan and billing det
 OVERFLOWS = {
     "openai": (error(400, f"{WINDOW} Your messages resulted in 9000.", code="context_length_exceeded"), 8192),
     "openai, newer": (error(400, "Your input exceeds the context window of this model."), None),
+    "openai, over a minute's tokens": (
+        error(429, "On tokens per min (TPM): Limit 8192, Requested 9000.", code="rate_limit_exceeded"),
+        8192,
+    ),
     "deepseek": (error(400, f"{WINDOW} However, you requested 9000 tokens (8000 in the messages)."), 8192),
     "dashscope": (
         error(400, "Range of input length should be [1, 8192]", code="invalid_parameter_error"),
@@ -101,7 +107,7 @@ OUT_OF_CREDIT = [
     Failure(429, [error(429, QUOTA, details=[{"quotaId": "GenerateRequestsPerDayPerProject"}]).body]),
 ]
 WORTH_A_WAIT = [
-    error(429, "Too large for tokens per min: limit 30000, requested 31000", code="rate_limit_exceeded"),
+    error(429, "On tokens per min (TPM): Limit 30000, Used 29937, Requested 385", code="rate_limit_exceeded"),
     error(429, "Slow down", code="limit_requests"),
     error(429, "Slow down", code="limit_burst_rate"),
     error(429, "Slow down", type="rate_limit_reached_error"),
@@ -134,7 +140,7 @@ def test_an_empty_account_is_not_worth_a_retry(server, model, failure):
 @pytest.mark.parametrize("failure", WORTH_A_WAIT)
 def test_rate_limits_and_server_faults_are_transient_and_sent_once(server, model, failure):
     server.default = failure
-    assert type(failure_of(model)) is TransientModelError
+    assert type(failure_of(model)) is (InternalServerError if failure.status == 500 else TransientModelError)
     assert len(server.requests) == 1
 
 
@@ -203,7 +209,7 @@ def test_an_error_inside_a_200_is_read_like_any_other(server, model, body, kind)
     [(Reply("Half of it", cut_after=1), True), (Reply(cut_after=0), False), (Events([]), True)],
 )
 def test_a_reply_that_breaks_off_is_transient(server, model, reply, streamed):
-    server.script(reply)
+    server.script(reply, Reply(cut_after=0))  # a stream without events is asked for again
     assert type(failure_of(model, streamed)) is TransientModelError
 
 
@@ -268,10 +274,11 @@ def test_our_own_error_passes_through():
         (Reply("Some", finish_reason="model_context_window_exceeded"), ContextOverflowError),
         (Reply("Some", finish_reason="sensitive"), ContentRefusedError),
         (Reply("Some", finish_reason="content_filter"), ContentRefusedError),
+        (Reply("Some", finish_reason="content_filter: RECITATION"), ContentRefusedError),
         (Reply("Some", finish_reason="network_error"), TransientModelError),
         (Reply("Some", finish_reason="insufficient_system_resource"), TransientModelError),
         (Reply("Some", finish_reason="error"), TransientModelError),
-        (Reply(" \n"), TransientModelError),
+        (Reply(" \n"), EmptyReplyError),
         (Reply(reasoning="Hmm", finish_reason="length"), ModelError),
     ],
 )
