@@ -81,7 +81,9 @@ def resolve(settings: Settings, name: str | None = None) -> Endpoint:
             raise _no_endpoint(model, chooser.source if chooser and not name else None)
         return Endpoint(EMBEDDED)
     url = _checked_url(urls[0]) if urls else PRESETS[provider or OPENAI].base_url
-    if dotenv_chose_provider and provider != OPENAI:
+    if any(entry.place is Place.CONFIG and _tidy_url(entry) != url for entry in urls):
+        keys = [key for key in keys if key.place is not Place.CONFIG]  # it is for the URL beside it
+    if dotenv_chose_provider and (provider != OPENAI or _own_provider(settings) not in (None, OPENAI)):
         from_dotenv = True
     elif urls:
         from_dotenv = _only_dotenv([entry for entry in urls if _tidy_url(entry) == url])
@@ -119,6 +121,12 @@ def _split(name: str | None) -> tuple[str | None, str | None]:
 
 def _entries(settings: Settings, name: str) -> list[Entry]:
     return [entry for entry in settings.entries if entry.name == name]
+
+
+def _own_provider(settings: Settings) -> str | None:
+    """The provider that the user's settings would name without .env."""
+    models = (entry for entry in _entries(settings, "model") if entry.place is not Place.DOTENV)
+    return next((_split(str(entry.value))[0] for entry in models), None)
 
 
 def _only_dotenv(entries: list[Entry]) -> bool:

@@ -137,3 +137,14 @@ def test_an_unusable_choice_names_its_source_and_the_way_out(endpoint, given, wo
 def test_an_endpoint_shows_neither_key_nor_password(endpoint):
     chosen = endpoint(model="m", base_url="http://me:hunter2@mine.invalid/v1", OPENAI_API_KEY="secret")
     assert repr(chosen) == "<Endpoint m at http://me:***@mine.invalid/v1>"
+
+
+def test_the_key_in_the_config_file_goes_only_to_the_url_beside_it(endpoint):
+    config = f"base_url = '{MINE}'\napi_key = 'k'"
+    assert endpoint(config=config, base_url=MINE + "/").key == "k"
+    assert endpoint(config=config, base_url=THEIRS).key is None
+
+
+def test_dotenv_cannot_quietly_move_a_chat_to_another_server_of_the_users(endpoint):
+    moved = endpoint(dotenv="MODEL_NAME=openai:m", config="model = 'ollama:m'", OPENAI_BASE_URL=MINE)
+    assert moved.from_dotenv
