@@ -176,6 +176,46 @@ def test_a_resent_transcript_may_be_tidied_regenerated_or_retried():
     assert model.requests[-1][0].text == "Be brief."
 
 
+def test_a_caller_may_give_its_transcript_ids_of_its_own():
+    history = create_history()
+    agent = create_agent(
+        ScriptedModel("<think>So.</think>A", "B", "B again"), middleware=[MemoryMiddleware(history)]
+    )
+    transcript = [HumanMessage("a", id="1"), AIMessage("A", id="2"), HumanMessage("b", id="3")]
+    for sent in (transcript[:1], transcript, transcript):
+        agent.invoke({"messages": sent})
+    assert texts(history.messages) == ["a", "<think>So.</think>A", "b", "B", "b", "B again"]
+
+
+def test_a_first_question_that_failed_and_is_sent_again_is_stored_once():
+    history = create_history()
+    agent = create_agent(ScriptedModel(RuntimeError("down"), "A"), middleware=[MemoryMiddleware(history)])
+    with pytest.raises(RuntimeError):
+        agent.invoke({"messages": [("user", "a")]})
+    agent.invoke({"messages": [("user", "a")]})
+    assert texts(history.messages) == ["a", "A"]
+
+
+def test_the_words_of_a_failed_question_with_another_image_are_a_new_question():
+    history = create_history()
+    agent = create_agent(ScriptedModel(RuntimeError("down"), "A"), middleware=[MemoryMiddleware(history)])
+    first, second = (["What is it?", {"type": "image", "url": f"http://a.invalid/{n}"}] for n in "12")
+    with pytest.raises(RuntimeError):
+        agent.invoke({"messages": [HumanMessage(first)]})
+    agent.invoke({"messages": [HumanMessage(second)]})
+    assert [message.content for message in history.messages] == [first, second, "A"]
+
+
+def test_a_transcript_that_opens_with_a_greeting_is_known_beside_a_checkpointer():
+    history, opening = create_history(), [("assistant", "Hello"), ("user", "a")]
+    agent = create_agent(
+        ScriptedModel("A", "Hello"), middleware=[MemoryMiddleware(history)], checkpointer=InMemorySaver()
+    )
+    for transcript in (opening, [*opening, ("assistant", "A"), ("user", "b")]):
+        agent.invoke({"messages": transcript}, {"configurable": {"thread_id": "t"}})
+    assert texts(history.messages) == ["Hello", "a", "A", "b", "Hello"]
+
+
 def test_a_resent_transcript_with_an_edited_question_loses_nothing():
     history = create_history()
     agent = create_agent(ScriptedModel(), middleware=[MemoryMiddleware(history)])

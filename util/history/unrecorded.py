@@ -1,13 +1,14 @@
 """Which of a caller's messages a session lacks, when the caller keeps a transcript of its own."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 from langchain_core.messages import BaseMessage
 
 from util.history.content import whole_text
 from util.history.records import MessageRecord, text_of
 from util.history.session import Session
+from util.thinking import split_thinking
 
 # How far beyond the caller's own messages the log is searched for them.
 _SLACK = 32
@@ -27,28 +28,45 @@ def unrecorded(
     done = ids.index(recorded) + 1 if recorded and recorded in ids else 0
     messages = [message for message in transcript[done:] if message.type != "system"]
 
-    # With no reply among them, only a run that failed can have stored any.
     has_reply = any(message.type == "ai" for message in messages)
+    # With no reply among them, only a run that failed can have stored any.
+    depth = len(messages) + _SLACK if has_reply else 1
     places = {message.id: index for index, message in enumerate(messages) if message.id}
-    for record in islice(_newest_first(session), len(messages) + _SLACK if has_reply else 1):
+    newer: list[MessageRecord] = []
+    for record in islice(_newest_first(session), depth):
         if (index := places.get(record.message["data"].get("id"))) is not None:
-            return messages[index + 1 :]
-    may_be_resent = has_reply and (not done or messages[0].type == "human")
-    return messages[_repeated(session, messages) :] if may_be_resent else messages
+            # What follows may be stored too, under ids that the caller doesn't keep.
+            stored = [_given(messages[index]), *(_said(session, each) for each in reversed(newer))]
+            return _after(session, messages[index:], stored)
+        newer.append(record)
+
+    if not has_reply:
+        failed = _unanswered(session, len(messages))
+        is_resent = [message.content for message in messages[: len(failed)]] == failed
+        return messages[len(failed) :] if is_resent else messages
+    opening = next(message for message in transcript if message.type != "system")
+    questions = sum(message.type == "human" for message in messages)
+    if not questions or (messages[0].type != "human" and _given(messages[0]) != _given(opening)):
+        return messages  # a run goes on
+    return _after(session, messages, _last_turns(session, 2 * questions + _SLACK))
 
 
-def _repeated(session: Session, transcript: list[BaseMessage]) -> int:
-    """How many of its first messages are stored. A caller that resends them all gives them new ids."""
-    given = [(message.type, text_of(message.content).strip()) for message in transcript]
-    questions = sum(role == "human" for role, _ in given)
+def _after(session: Session, messages: list[BaseMessage], stored: list[_Said]) -> list[BaseMessage]:
+    """The messages from the first that isn't among `stored`. A caller that resends them has new ids."""
     # The log may have more in between, such as tool steps and regenerated answers. The caller may not.
-    stored = iter(_last_turns(session, 2 * questions + _SLACK))
-    count = next((index for index, said in enumerate(given) if said not in stored), len(given))
-    if count < len(given):
-        return count
+    remaining = iter(stored)
+    for index, message in enumerate(messages):
+        if _given(message) not in remaining:
+            return messages[index:]
     # A question that is stored, but was answered or undone since, is being asked again.
-    last = next(session.backwards(), None)
-    return count if last and _said(session, last.record) == given[-1] else count - 1
+    last = messages[-1]
+    return [last] if last.type == "human" and _unanswered(session, 1) != [last.content] else []
+
+
+def _unanswered(session: Session, most: int) -> list[object]:
+    """The content of the questions that the session ends on. The same words with another image are new."""
+    questions = takewhile(lambda entry: entry.role == "human", islice(session.backwards(), most))
+    return [entry.message.content for entry in reversed(list(questions))]
 
 
 def _last_turns(session: Session, turns: int) -> list[_Said]:
@@ -67,4 +85,13 @@ def _newest_first(session: Session) -> Iterator[MessageRecord]:
 
 
 def _said(session: Session, record: MessageRecord) -> _Said:
-    return record.role, whole_text(session.log, record).strip()
+    return record.role, _words(whole_text(session.log, record))
+
+
+def _given(message: BaseMessage) -> _Said:
+    return message.type, _words(text_of(message.content))
+
+
+def _words(text: str) -> str:
+    """What a caller keeps of a message. It may drop the model's thoughts and the blank space."""
+    return split_thinking(text)[1].strip()
