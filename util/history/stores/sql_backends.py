@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sqlite3
 import time
 from contextlib import suppress
@@ -45,8 +46,12 @@ class SQLite:
     def insert(table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
 
-    def exists(self) -> bool:
-        return self.path.exists()
+    def identity(self) -> object:
+        """None if there is no database. It changes when another takes its place."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = self.path.stat()
+            return status.st_dev, status.st_ino
+        return None
 
     def create_engine(self) -> Engine:
         # SQLite gives its other files the mode of this one.
@@ -121,15 +126,19 @@ class PostgreSQL:
     def insert(table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
 
-    def exists(self) -> bool:
-        return True
+    def identity(self) -> object:
+        return self.address
 
     def create_engine(self) -> Engine:
         query = {**dict(self._DEFAULTS), **self.url.query, "client_encoding": "utf8"}
+        options = {}
+        # The one option for the driver that people need, behind PgBouncer. It isn't taken as text.
+        if threshold := str(query.pop("prepare_threshold", "")):
+            options["prepare_threshold"] = int(threshold) if threshold.isdecimal() else None
         url = self.url.set(drivername="postgresql+psycopg", query=query)
         try:
             # The ping replaces connections that a restart of the server broke.
-            return create_engine(url, pool_pre_ping=True, **_ENGINE_OPTIONS)
+            return create_engine(url, pool_pre_ping=True, connect_args=options, **_ENGINE_OPTIONS)
         except ImportError:
             raise StorageError(
                 "PostgreSQL needs a driver. Install longtalk with its extra [postgres]."
@@ -161,6 +170,8 @@ def backend_at(location: Location) -> Backend:
         return _sqlite_at(data_folder() / DEFAULT_FILE)
     given = os.fspath(location)
     if "://" not in given:
+        if _MEANT_FOR_A_SERVER.search(given):
+            raise UsageError(f"The location is neither a file's path nor a URL. {_EXAMPLES}")
         return _sqlite_at(Path(given))
     url = _parse(given)
     if url.get_backend_name() in ("postgresql", "postgres"):
@@ -172,6 +183,7 @@ def backend_at(location: Location) -> Backend:
     return _sqlite_at(Path(url.database or ":memory:"))
 
 
+_MEANT_FOR_A_SERVER = re.compile(r"^postgres(ql)?(\+\w+)?:|(^|\s)(host|dbname|password)=")
 _EXAMPLES = "Write sqlite:///chats.db or postgresql://user:password@host/database."
 
 

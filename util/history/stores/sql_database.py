@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Executable, func, insert, inspect, select
+from sqlalchemy import Connection, Executable, func, insert, inspect, select
 from sqlalchemy.exc import SQLAlchemyError, StatementError
 
 from util.errors import SessionBusyError, StorageError
@@ -23,8 +23,9 @@ MOST_POOLS = 8
 
 
 class _Pool:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, backend: Backend) -> None:
+        self.engine = backend.create_engine()
+        self.identity = backend.identity()
         self.has_schema = False
         self.writer = threading.RLock()
 
@@ -75,7 +76,7 @@ class Database:
         with self._explained("read"):
             if connection := _process.transactions.get(self.backend.address):
                 return connection.execute(query, values).all()
-            if not self.backend.exists():
+            if self.backend.identity() is None:
                 return ()
             pool = self._pool()
             with pool.engine.connect() as connection:
@@ -116,10 +117,10 @@ class Database:
     def _pool(self) -> _Pool:
         pools, address = _process.pools, self.backend.address
         with _process.lock:
-            if address in pools and not self.backend.exists():
+            if address in pools and pools[address].identity != self.backend.identity():
                 pools.pop(address).engine.dispose()  # or we would write on into a deleted file
             if address not in pools:
-                pools[address] = _Pool(self.backend.create_engine())
+                pools[address] = _Pool(self.backend)
             pools.move_to_end(address)
             if len(pools) > MOST_POOLS:
                 pools.popitem(last=False)[1].engine.dispose()

@@ -3,6 +3,7 @@
 import os
 import signal
 import sqlite3
+import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -284,6 +285,35 @@ def test_a_deleted_sqlite_file_starts_afresh(tmp_path):
     history.add_user_message("new")
     assert texts(history.messages) == ["new"]
     assert (tmp_path / "chats.db").exists()
+
+
+def test_a_sqlite_file_that_was_replaced_gets_the_next_message(tmp_path):
+    history = open_history("sql", "s", tmp_path / "chats.db")
+    history.add_user_message("old")
+    for file in tmp_path.glob("chats.db*"):
+        file.unlink()
+    script = (
+        "import sys, util.history as h; h.open_history('sql', 's', sys.argv[1]).add_user_message('restored')"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "chats.db"], check=True)
+    history.add_user_message("new")
+    assert texts(history.messages) == ["restored", "new"]
+
+
+@pytest.mark.parametrize(
+    "location", ["host=db dbname=chats password=pepper", "postgresql:/me:pepper@db/chats"]
+)
+def test_a_servers_address_is_not_taken_for_a_file_name(location):
+    with pytest.raises(UsageError, match="postgresql://user") as raised:
+        open_history("sql", "s", location)
+    assert "pepper" not in str(raised.value)
+
+
+@pytest.mark.parametrize("threshold", ["0", "None"])
+def test_prepared_statements_can_be_set_in_the_url(postgres_url, threshold):
+    url = f"{postgres_url}{'&' if '?' in postgres_url else '?'}prepare_threshold={threshold}"
+    open_history("sql", "s", url).add_user_message("hello")
+    assert texts(open_history("sql", "s", url).messages) == ["hello"]
 
 
 def write_across_a_fork(send, place):
