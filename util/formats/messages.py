@@ -51,15 +51,19 @@ def _read_openai(form: dict[str, Any]) -> BaseMessage:
 
 def _content(content: Any) -> str | list[Any]:
     if isinstance(content, list):
-        return [{"type": "text", "text": block["value"]} if _has_value(block) else block for block in content]
+        return [_block(block) for block in content]
     if content is None or isinstance(content, str):
         return content or ""
     return json.dumps(content, ensure_ascii=False)  # a tool's result that was never made text
 
 
-def _has_value(block: Any) -> bool:
-    """Some training sets write `value` for `text`."""
-    return isinstance(block, dict) and "text" not in block and isinstance(block.get("value"), str)
+def _block(block: Any) -> Any:
+    """Some training sets write `value` for `text`, and the Responses API has its own names for the type."""
+    if isinstance(block, dict) and "text" not in block and isinstance(block.get("value"), str):
+        return {"type": "text", "text": block["value"]}
+    if isinstance(block, dict) and block.get("type") in ("input_text", "output_text"):
+        return {"type": "text", "text": block["text"]}
+    return block
 
 
 def _call(call: dict[str, Any]) -> dict[str, Any]:

@@ -133,6 +133,12 @@ def test_openai_tool_calls_are_kept_even_with_broken_arguments(bring, store):
     assert report.skipped == {"malformed message": 1}
 
 
+def test_the_text_blocks_of_the_responses_api_are_text(bring, store):
+    said = [("user", "input_text", "Is it done?"), ("assistant", "output_text", "Yes.")]
+    bring([{"role": role, "content": [{"type": kind, "text": text}]} for role, kind, text in said])
+    assert [message.text for message in messages_of(store, "chat")] == ["Is it done?", "Yes."]
+
+
 def test_the_first_malformed_entries_are_named_by_their_place(bring, caplog):
     forms = [{"role": "user", "content": "Is the oven on?"}, *[7] * 30]
     report = bring([{"chat_messages": 7}, {"title": "Dinner", "messages": forms}])
