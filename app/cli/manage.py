@@ -120,7 +120,7 @@ def export(
         raise UsageError("A LangChain file holds one session. Give its ID, or another --format.")
     shelf = Shelf(screen, settings)
     if session_id is None:
-        shelf.export(shelf.store.logs(), form or "lossless", output)
+        shelf.export_all(form or "lossless", output)
     else:
         shelf.export([shelf.existing(session_id)], form, output)
 

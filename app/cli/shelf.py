@@ -15,7 +15,8 @@ from app.settings import Settings
 from util.errors import LongtalkError, UsageError
 from util.history.listing import SessionInfo, list_sessions
 from util.history.log import Log
-from util.history.stores import open_store
+from util.history.stores import open_store, warn_of_user_stores
+from util.history.stores.file import FileStore
 from util.jsontext import to_json
 
 if TYPE_CHECKING:
@@ -65,6 +66,19 @@ class Shelf:
             self._screen.note("No message holds all of those words.")
         elif len(hits) == limit:
             self._screen.note(f"These are the latest {limit}. `longtalk search --limit N` shows more.")
+
+    def export_all(self, form: str, output: str | None) -> None:
+        """Fails unless it is whole, since nobody reads the warnings of a nightly backup."""
+        logs, unreadable = list(self.store.logs()), []
+        if isinstance(self.store, FileStore):
+            warn_of_user_stores(self.store.folder)
+            unreadable = self.store.unreadable
+        if not logs:
+            raise LongtalkError("There are no sessions to export. Check --storage and --location.")
+        self.export(logs, form, output)
+        if unreadable:
+            files = counted(len(unreadable), "file")
+            raise LongtalkError(f"The export lacks {files}, skipped above. Mend each, or move it away.")
 
     def export(self, logs: Iterable[Log], form: str | None, output: str | None) -> None:
         """To the new file `output`, or to stdout."""

@@ -12,6 +12,8 @@ from typing import IO, NamedTuple
 from util.encoding import decode_pieces
 from util.errors import FormatError
 from util.formats.conversation import read_time
+from util.history.stores import warn_of_user_stores
+from util.masking import mask_url
 from util.notices import report_progress
 
 MAX_BYTES = 16 * 1000**3
@@ -66,7 +68,9 @@ def reading(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FormatError(f"Can't read {name}: {error.strerror or error}. Check the path.") from error
+        raise FormatError(
+            f"Can't read {mask_url(name)}: {error.strerror or error}. Check the path."
+        ) from error
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError) as error:
         raise FormatError(f"{name} is a damaged or unfinished zip. Download it again.") from error
 
@@ -109,6 +113,7 @@ def _on_disk(path: Path) -> _File:
 
 
 def _in_folder(folder: Path) -> list[_File]:
+    warn_of_user_stores(folder)
     # Unzipping often puts one more folder around an export.
     paths = [*folder.iterdir(), *folder.glob("*/conversations*.json")]
     names = (path.relative_to(folder).as_posix() for path in paths if path.is_file())

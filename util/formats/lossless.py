@@ -82,6 +82,16 @@ class Backup:
                 batch.append(record)
             log.append(batch)
 
+    def restore_content(self, log: Log) -> bool:
+        """Put back large content that a log with these records has lost. Returns whether there was any."""
+        restored = False
+        for record, content in self._records():
+            if content and (ref := _reference(record)) and log.get_content(ref) is None:
+                with log.writing():
+                    log.put_content(ref, content)
+                restored = True
+        return restored
+
     def _records(self) -> Iterator[tuple[Record, bytes]]:
         self._spool.seek(0)
         while line := self._spool.readline():
@@ -140,6 +150,10 @@ def _read_records(
             raise stream.error("this record is damaged or out of order. Mend it, or export again.") from error
         content = None
         if ref := _reference(record):
+            if is_raw and not beside:
+                raise stream.error(
+                    "this message's content lies beside the log. Unzip it, and import the folder."
+                )
             content = _read_beside(beside, ref) if beside else _checked_content(line.get("content"))
             skipped["middle of a large message, missing from the source"] += content is None
         backup.add(record, content)

@@ -31,7 +31,7 @@ class Placer:
             log = self._store.log(session_id)
             held = found.count_in(log)
             if held == len(found):
-                return log, False
+                return log, isinstance(found, Backup) and found.restore_content(log)
             if held is not None:
                 begun[session_id] = held
 

@@ -14,10 +14,10 @@ from langchain_core.messages import BaseMessage
 from util.errors import UsageError
 from util.history.copy import copy_log
 from util.history.erase import clear_log
-from util.history.log import Store, new_session_id, session_key
+from util.history.log import Store, new_session_id
 from util.history.seeds import MessageLike, read_seeds
 from util.history.session import Session
-from util.history.stores import Location, is_json_path, log_folder, open_store
+from util.history.stores import Location, is_json_path, open_store, user_store
 from util.history.stores.memory import MemoryStore
 from util.history.turn_lock import between_turns
 
@@ -104,7 +104,7 @@ class FileSystemChatMessageHistory(LoggedHistory):
     """
 
     def __init__(self, file_path: Location = None, session_id: str | None = None, user_id: str = "") -> None:
-        location = log_folder(file_path) / "users" / f"{session_key(user_id)}.d" if user_id else file_path
+        location = user_store(file_path, user_id) if user_id else file_path
         super().__init__(open_store("file", location), session_id)
         if file_path is not None and is_json_path(file_path):
             from util.history.ported import adopt

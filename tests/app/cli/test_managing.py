@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from langchain_core.messages import messages_from_dict
 from tests.support.command import COMMAND, sent
 from tests.support.messages import small_talk
 from tests.support.stores import on_lasting_stores
-from util.history import create_history, open_history
+from util.history import FileSystemChatMessageHistory, create_history, open_history
 
 DINNER = [("human", "红烧肉怎么做"), ("ai", "小火慢炖。 \x1b[2J[bold]")]
 
@@ -69,6 +70,37 @@ def test_a_backup_restores_into_another_store_where_it_is_searched_and_continued
     assert "dinner" in longtalk("search", "慢炖", *sql).out
     longtalk("-c", "要多久", *sql)
     assert "红烧肉" in sent(endpoint)
+
+
+def test_a_backup_of_nothing_fails(longtalk):
+    result = longtalk("export", "--all", "--location", "typo", "-o", "backup.jsonl")
+    assert (result.status, "--location" in result.err, Path("backup.jsonl").exists()) == (1, True, False)
+
+
+def test_a_backup_that_lacks_a_session_fails_but_holds_the_rest(longtalk):
+    create_history([("human", "whole")], "file", "good", "chats")
+    Path("chats/bad.jsonl").write_text("{damaged\n")
+    result = longtalk("export", "--all", "--location", "chats")
+    assert (result.status, "bad.jsonl" in result.err, "whole" in result.out) == (1, True, True)
+
+
+@pytest.mark.parametrize("command", [["export", "--all", "--location", "chats"], ["import", "chats"]])
+def test_the_stores_of_other_users_are_not_passed_over_in_silence(longtalk, command):
+    for user_id in ("", "ann"):
+        FileSystemChatMessageHistory("chats", "s", user_id).add_user_message("hello")
+    assert "user_id are not included" in longtalk(*command).err
+
+
+def test_a_backup_puts_back_large_content_that_was_lost(longtalk):
+    create_history([("human", "a" * 50_000 + " needle " + "b" * 50_000)], "file", "big", "chats")
+    longtalk("export", "--all", "--location", "chats", "-o", "backup.jsonl")
+    shutil.make_archive("chats", "zip", "chats")
+    assert "Unzip it" in longtalk("import", "chats.zip").err
+
+    shutil.rmtree("chats/big.d")
+    assert "Imported 1 session" in longtalk("import", "backup.jsonl", "--location", "chats").out
+    assert "needle" in longtalk("show", "big", "--json", "--location", "chats").out
+    assert "1 session unchanged" in longtalk("import", "backup.jsonl", "--location", "chats").out
 
 
 @pytest.mark.parametrize("form", ["markdown", "openai", "langchain", "lossless"])

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from util.errors import UsageError
 from util.folders import data_folder
-from util.history.log import Store
+from util.history.log import Store, session_key
+from util.notices import logger
 
 Location = str | os.PathLike[str] | None
+_USERS = "users"
 
 
 def open_store(storage: str, location: Location = None) -> Store:
@@ -38,3 +40,15 @@ def log_folder(location: Location) -> Path:
     if "://" in os.fspath(location):
         raise UsageError("File storage needs a folder, not a URL. For a database, use the storage 'sql'.")
     return Path(os.fspath(location) + (".d" if is_json_path(location) else "")).expanduser().absolute()
+
+
+def user_store(location: Location, user_id: str) -> Path:
+    return log_folder(location) / _USERS / f"{session_key(user_id)}.d"
+
+
+def warn_of_user_stores(folder: Path) -> None:
+    """For whoever takes `folder` to hold every session."""
+    if any(folder.glob(f"{_USERS}/*.d")):
+        logger.warning(
+            "Sessions with a user_id are not included. Give each folder in %s too.", folder / _USERS
+        )

@@ -36,6 +36,7 @@ class FileStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.index_path = folder / ".index" / "search.sqlite3"
+        self.unreadable: list[str] = []
 
     def log(self, session_id: str) -> "FileLog":
         return FileLog(self, session_id)
@@ -55,6 +56,7 @@ class FileStore:
     def _open_each(self) -> Iterator[tuple[str, BinaryIO, int]]:
         with disk.explained("list", self.folder):
             names = os.listdir(self.folder) if self.folder.exists() else []  # noqa: PTH208
+        self.unreadable = []
         # Plain strings, since pathlib would double the time for thousands of sessions.
         prefix = f"{self.folder}{os.sep}"
         for name in names:
@@ -66,6 +68,7 @@ class FileStore:
                     yield _session_named(name.removesuffix(SUFFIX), session_id), file, start
             except (OSError, StorageError) as error:
                 logger.warning("Skipped %s: %s", name, error)
+                self.unreadable.append(name)
 
 
 class FileLog:
