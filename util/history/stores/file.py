@@ -25,6 +25,7 @@ from util.notices import logger
 SUFFIX = ".jsonl"
 APPEND_WAIT_SECONDS = 60
 LONGEST_FIRST_LINE = 256 * 1024
+LISTING_BLOCK = 32 * 1024
 
 _HEADER_START = to_json({"format": FORMAT})[:-1]
 _LEADING_ID = re.compile(rb'\{"id":([1-9][0-9]{0,9}),')
@@ -268,26 +269,22 @@ def _session_named(key: str, claimed: str | None) -> str:
 
 def _describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo | None:
     """Finds the last marker by its bytes. Raises ValueError if the file needs a careful reading."""
-    end, size = file.seek(0, os.SEEK_END), 4096
+    end, size = file.seek(0, os.SEEK_END), LISTING_BLOCK
     while True:
         offset = file.seek(max(start, end - size))
         tail = file.read(end - offset)
-        sign = tail.rfind(_MARKER_SIGN) if _MARKER_SIGN in tail else 0  # `in` is the faster to fail
-        line_start = tail.rfind(b"\n", 0, sign) + 1
+        line_start = tail.rfind(b"\n", 0, max(tail.rfind(_MARKER_SIGN), 0)) + 1
         if line_start or offset == start:
             break
         size *= 16
-    if not tail:
+    lines = io.BytesIO(tail[line_start:]).readlines()
+    if not lines:
         return None
-    lines = io.BytesIO(tail)
-    lines.seek(line_start)
     following = map(decode, lines)
-    first, last = next(following), decode(tail[tail.rfind(b"\n", 0, -1) + 1 :])
+    first, last = next(following), decode(lines[-1])
     if isinstance(last, Marker):
         return describe_quickly(session_id, last, (), last)
-    if last.id - first.id != tail.count(b"\n", line_start, -1) or not (
-        isinstance(first, Marker) or first.id == 1
-    ):
+    if last.id - first.id != len(lines) - 1 or not (isinstance(first, Marker) or first.id == 1):
         raise ValueError("the log was edited")
     marker = first if isinstance(first, Marker) else None
     return describe_quickly(session_id, marker, chain([first], following), last)
