@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
@@ -41,6 +41,9 @@ class Log(Protocol):
 
     def forwards(self, after: int = 0) -> Iterator[Record]:
         """The records with ids above `after`, oldest first."""
+
+    def pick(self, ids: Collection[int]) -> Iterator[Record]:
+        """The records with these ids, as far as there are any, oldest first."""
 
     def writing(self) -> AbstractContextManager[None]:
         """Keep other writers out. `append`, `put_content`, `clear` and `delete` run inside it."""

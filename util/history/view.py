@@ -1,8 +1,7 @@
 """Reading meaning out of a log: its head, and which of its messages are visible."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 from util.history.head import Head, Usage, View
@@ -52,10 +51,11 @@ def visible_backwards(log: Log, view: View, before: int | None = None) -> Iterat
 
 def message_at(log: Log, record_id: int) -> MessageRecord | None:
     """The message with this id, visible or not."""
-    for record in islice(log.forwards(record_id - 1), 1):
-        if record.id == record_id and isinstance(record, MessageRecord):
-            return record
-    return None
+    return messages_at(log, [record_id]).get(record_id)
+
+
+def messages_at(log: Log, ids: Collection[int]) -> dict[int, MessageRecord]:
+    return {record.id: record for record in log.pick(ids) if isinstance(record, MessageRecord)}
 
 
 def advance(head: Head, records: Iterable[Record]) -> Head:

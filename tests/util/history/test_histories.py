@@ -2,6 +2,7 @@
 
 import datetime
 import gc
+import random
 import weakref
 
 import pytest
@@ -11,6 +12,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, Sys
 from tests.support.messages import texts
 from util.errors import UsageError
 from util.history import InMemoryChatMessageHistory, trim_history
+from util.history.stores import open_store
 
 TURNS = [("human", "q1"), ("ai", "a1"), ("human", "q2"), ("ai", "a2")]
 
@@ -149,3 +151,13 @@ def test_a_nameless_memory_history_is_freed_with_its_holder():
     del history
     gc.collect()
     assert watcher() is None
+
+
+def test_a_log_gives_the_records_that_are_picked_from_it(place, opener):
+    log = open_store(*place).log("s")
+    assert list(log.pick([1])) == []
+    opener("s").add_messages([("human", str(number)) for number in range(700)])
+    whole, chance = list(log.forwards()), random.Random(0)
+    for size in (0, 1, 20, 200, 2000):
+        ids = chance.choices(range(1, 720), k=size)
+        assert list(log.pick(ids)) == [record for record in whole if record.id in ids]

@@ -6,10 +6,10 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,6 +26,7 @@ SUFFIX = ".jsonl"
 APPEND_WAIT_SECONDS = 60
 LONGEST_FIRST_LINE = 256 * 1024
 LISTING_BLOCK = 32 * 1024
+WORTH_A_SEEK = 16  # lines; reading past fewer is cheaper
 
 _HEADER_START = to_json({"format": FORMAT})[:-1]
 _LEADING_ID = re.compile(rb'\{"id":([1-9][0-9]{0,9}),')
@@ -116,6 +117,20 @@ class FileLog:
         for file, start, end in self._opened():
             start = _seek(file, start, end, after + 1) if after > 0 else start
             yield from self._decoded(lines_forwards(file, start, end))
+
+    def pick(self, ids: Collection[int]) -> Iterator[Record]:
+        for file, start, end in self._opened():
+            reached = None  # the id of the line just read
+            for wanted in sorted(set(ids)):
+                if reached is None or wanted - reached > WORTH_A_SEEK:
+                    file.seek(find_line(file, start, end, wanted, _claimed_id))
+                    reached = wanted - 1
+                record = _record_in(next(islice(file, wanted - reached - 1, None), b""))
+                reached = wanted
+                if record is None or record.id != wanted:  # the log is damaged or edited here
+                    record, reached = next(self.forwards(wanted - 1), None), None
+                if record and record.id == wanted:
+                    yield record
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -303,8 +318,12 @@ def _claimed_id(line: bytes) -> int | None:
 
 
 def _id_of(line: bytes) -> int | None:
+    return record.id if (record := _record_in(line)) else None
+
+
+def _record_in(line: bytes) -> Record | None:
     try:
-        return decode(line).id
+        return decode(line)
     except ValueError:
         return None
 

@@ -3,7 +3,7 @@
 import itertools
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
 
@@ -56,6 +56,11 @@ class MemoryLog:
         lines = self._lines
         start = bisect_right(lines, after, key=itemgetter(0))
         return (decode(lines[index][1]) for index in range(start, len(lines)))
+
+    def pick(self, ids: Collection[int]) -> Iterator[Record]:
+        for wanted in sorted(set(ids)):
+            if (record := next(self.forwards(wanted - 1), None)) and record.id == wanted:
+                yield record
 
     @contextmanager
     def writing(self) -> Iterator[None]:

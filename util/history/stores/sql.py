@@ -3,7 +3,7 @@
 import json
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
@@ -34,6 +34,7 @@ from util.history.view import opening_of
 from util.notices import logger
 
 FIRST_PAGE, LARGEST_PAGE = 32, 1024
+MOST_PICKED = 500  # each id is a parameter, and an old SQLite takes 999
 BEYOND_ALL_IDS = 2**31
 
 _key = bindparam("key", type_=String)
@@ -41,6 +42,7 @@ _id = tables.records.c.id
 _lines = select(_id, tables.records.c.line).where(tables.records.c.session == _key).limit(bindparam("size"))
 _BEFORE = _lines.where(_id < bindparam("edge")).order_by(_id.desc())
 _AFTER = _lines.where(_id > bindparam("edge")).order_by(_id)
+_AMONG = _AFTER.where(_id.in_(bindparam("ids", expanding=True)))
 _ADD_RECORDS = insert(tables.records)
 _STAMP = select(tables.sessions.c.stamp).where(tables.sessions.c.session == _key)
 _CONTENT = select(tables.contents.c.body).filter_by(session=_key, ref=bindparam("ref"))
@@ -100,6 +102,11 @@ class SQLLog:
 
     def forwards(self, after: int = 0) -> Iterator[Record]:
         return self._paged(_AFTER, after)
+
+    def pick(self, ids: Collection[int]) -> Iterator[Record]:
+        wanted = sorted(set(ids))
+        for first in range(0, len(wanted), MOST_PICKED):
+            yield from self._paged(_AMONG, 0, LARGEST_PAGE, ids=wanted[first : first + MOST_PICKED])
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -178,11 +185,12 @@ class SQLLog:
             finally:
                 self._turn.release()
 
-    def _paged(self, query: Executable, edge: int) -> Iterator[Record]:
+    def _paged(
+        self, query: Executable, edge: int, size: int = FIRST_PAGE, **values: object
+    ) -> Iterator[Record]:
         """Each page is a query of its own, so a reader that pauses or stops holds no connection."""
-        size = FIRST_PAGE
         while True:
-            rows = self._database.rows(query, key=self.key, edge=edge, size=size)
+            rows = self._database.rows(query, key=self.key, edge=edge, size=size, **values)
             for record_id, line in rows:
                 try:
                     yield decode(line)

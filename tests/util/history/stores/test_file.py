@@ -102,6 +102,9 @@ def test_a_line_whose_id_is_damaged_hides_no_others(tmp_path, reopen):
         for wrong in (b'{"id":1,?', b'{"id":999,?'):
             path.write_bytes(whole.replace(b'{"id":%d,' % damaged, wrong))
             ids = [each for each in range(1, 101) if each != damaged]
+            for step in (1, 3, 33):
+                wanted = range(1, 105, step)
+                assert [record.id for record in log.pick(wanted)] == [each for each in ids if each in wanted]
             for edge in (2, 30, 70, 100):
                 assert [record.id for record in log.forwards(edge)] == [each for each in ids if each > edge]
                 assert [record.id for record in log.backwards(edge)][::-1] == [n for n in ids if n < edge]
