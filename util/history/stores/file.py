@@ -1,7 +1,6 @@
 """Logs as JSON Lines files, one a session, in one folder."""
 
 import codecs
-import io
 import json
 import os
 import re
@@ -9,15 +8,16 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from util.errors import SessionBusyError, StorageError
-from util.history.listing import SessionInfo, describe, describe_quickly
+from util.history.listing import SessionInfo, describe
 from util.history.log import session_key
-from util.history.records import FORMAT, REFERENCE, VERSION, Marker, Record, check_version, decode, encode
+from util.history.records import FORMAT, REFERENCE, VERSION, Record, check_version, decode, encode
 from util.history.stores import disk
+from util.history.stores.file_listing import describe_file, open_to_list
 from util.history.stores.lines import find_line, lines_backwards, lines_forwards
 from util.jsontext import to_json
 from util.notices import logger
@@ -25,13 +25,11 @@ from util.notices import logger
 SUFFIX = ".jsonl"
 APPEND_WAIT_SECONDS = 60
 LONGEST_FIRST_LINE = 256 * 1024
-LISTING_BLOCK = 32 * 1024
 WORTH_A_SEEK = 16  # lines; reading past fewer is cheaper
 
 _HEADER_START = to_json({"format": FORMAT})[:-1]
 _LEADING_ID = re.compile(rb'\{"id":([1-9][0-9]{0,9}),')
 _OURS_BESIDE = re.compile(rf"{REFERENCE.pattern}\.json|torn-\d+\.txt")
-_MARKER_SIGN = b',"head":{"state":{'
 
 
 class FileStore:
@@ -49,7 +47,7 @@ class FileStore:
     def sessions(self) -> Iterator[SessionInfo]:
         for session_id, file, start in self._open_each():
             try:
-                info = _describe_file(session_id, file, start)
+                info = describe_file(session_id, file, start)
             except ValueError:
                 info = describe(self.log(session_id))
             if info:
@@ -65,7 +63,7 @@ class FileStore:
             if not name.endswith(SUFFIX):
                 continue
             try:
-                with open(prefix + name, "rb") as file:  # noqa: PTH123
+                with open_to_list(prefix + name) as file:
                     session_id, start = _read_header(file, prefix + name)
                     yield _session_named(name.removesuffix(SUFFIX), session_id), file, start
             except (OSError, StorageError) as error:
@@ -280,29 +278,6 @@ def _session_named(key: str, claimed: str | None) -> str:
         if session_key(session_id) == key:
             return session_id
     raise StorageError("its name fits no session id. Rename it with small letters, digits and dashes.")
-
-
-def _describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo | None:
-    """Finds the last marker by its bytes. Raises ValueError if the file needs a careful reading."""
-    end, size = file.seek(0, os.SEEK_END), LISTING_BLOCK
-    while True:
-        offset = file.seek(max(start, end - size))
-        tail = file.read(end - offset)
-        line_start = tail.rfind(b"\n", 0, max(tail.rfind(_MARKER_SIGN), 0)) + 1
-        if line_start or offset == start:
-            break
-        size *= 16
-    lines = io.BytesIO(tail[line_start:]).readlines()
-    if not lines:
-        return None
-    following = map(decode, lines)
-    first, last = next(following), decode(lines[-1])
-    if isinstance(last, Marker):
-        return describe_quickly(session_id, last, (), last)
-    if last.id - first.id != len(lines) - 1 or not (isinstance(first, Marker) or first.id == 1):
-        raise ValueError("the log was edited")
-    marker = first if isinstance(first, Marker) else None
-    return describe_quickly(session_id, marker, chain([first], following), last)
 
 
 def _seek(file: BinaryIO, start: int, end: int, wanted: int) -> int:
