@@ -168,9 +168,8 @@ def _checked_url(entry: Entry) -> str:
     except ValueError:
         valid = False
     if not valid or not url.isprintable() or " " in url:
-        raise UsageError(
-            f"{entry.source} must be a URL such as http://localhost:8000/v1, not {mask_secrets(url)!r}."
-        )
+        shown = mask_secrets(mask_url(url))  # as one URL first, since its password may hold a space
+        raise UsageError(f"{entry.source} must be a URL such as http://localhost:8000/v1, not {shown!r}.")
     return url
 
 

@@ -148,3 +148,8 @@ def test_the_key_in_the_config_file_goes_only_to_the_url_beside_it(endpoint):
 def test_dotenv_cannot_quietly_move_a_chat_to_another_server_of_the_users(endpoint):
     moved = endpoint(dotenv="MODEL_NAME=openai:m", config="model = 'ollama:m'", OPENAI_BASE_URL=MINE)
     assert moved.from_dotenv
+
+
+def test_a_url_that_is_refused_for_a_space_in_its_password_does_not_show_it(endpoint):
+    with pytest.raises(UsageError, match=r"'http://me:\*\*\*@mine.invalid/v1'"):
+        endpoint(base_url="http://me:correct horse@mine.invalid/v1")
