@@ -45,10 +45,10 @@ class Agent:
         self._memory_options = {"summary_model": Explained(summary_model), **memory_options}
 
     def memory(self, session: Session, most: int | None = None, **changes: Any) -> Memory:
-        budget = self.guesses.capped(session, limits.budget_for(self.model, self._budget))
+        budget = self.guesses.capped(session, limits.budget_for(self.model, self._budget), most)
         tools = self.toolbox.schemas if self.model_with_tools else ()
         options = self._memory_options | changes
-        return Memory(session, tools=tools, budget=min(budget, most or budget), **options)  # type: ignore[arg-type]
+        return Memory(session, tools=tools, budget=budget, **options)  # type: ignore[arg-type]
 
     def give_up_tools(self) -> None:
         self.model_with_tools = None

@@ -120,9 +120,9 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         prompts = [request.system_message, *(each for each in request.messages if each.type == "system")]
         if prompt := "\n\n".join(dict.fromkeys(each.text for each in prompts if each)):
             options["system"] = prompt
-        budget = self._guesses.capped(session, budget_for(request.model, self._budget))
+        budget = self._guesses.capped(session, budget_for(request.model, self._budget), most)
         tools = [*request.tools, *_answer_schemas(request)]
-        return Memory(session, tools=tools, budget=min(budget, most or budget), **options)  # type: ignore[arg-type]
+        return Memory(session, tools=tools, budget=budget, **options)  # type: ignore[arg-type]
 
     def _session(self, config: RunnableConfig) -> Session:
         thread_id = config.get("configurable", {}).get("thread_id")

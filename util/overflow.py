@@ -24,7 +24,9 @@ class Guesses:
     def __init__(self) -> None:
         self._budgets: dict[str, tuple[int, float]] = {}  # session: budget, and when it lapses
 
-    def capped(self, session: Session, budget: int) -> int:
+    def capped(self, session: Session, budget: int, most: int | None) -> int:
+        """`budget`, or less if `most` or the session's guess says so."""
+        budget = min(budget, most or budget)
         guess, lapses = self._budgets.get(session.log.place, (0, 0))
         return min(budget, guess) if lapses > time.monotonic() else budget
 
