@@ -85,17 +85,20 @@ class Backup:
     def restore_content(self, log: Log) -> bool:
         """Put back large content that a log with these records has lost. Returns whether there was any."""
         restored = False
-        for record, content in self._records():
-            if content and (ref := _reference(record)) and log.get_content(ref) is None:
+        for line, content in self._lines():
+            if content and (ref := _reference(records.decode(line))) and log.get_content(ref) is None:
                 with log.writing():
                     log.put_content(ref, content)
                 restored = True
         return restored
 
     def _records(self) -> Iterator[tuple[Record, bytes]]:
+        return ((records.decode(line), content) for line, content in self._lines())
+
+    def _lines(self) -> Iterator[tuple[bytes, bytes]]:
         self._spool.seek(0)
         while line := self._spool.readline():
-            yield records.decode(line), self._spool.readline().rstrip()
+            yield line, self._spool.readline().rstrip()
 
 
 def is_header(value: Any) -> bool:
