@@ -168,11 +168,15 @@ def test_any_models_failure_becomes_a_model_error():
         create_chain(ScriptedModel(RuntimeError("boom")), []).invoke("Hi")
 
 
-def test_a_refusal_that_we_cannot_explain_cannot_wedge_the_session_either(server):
-    server.default = lambda request: Failure(400, "Could not process") if "odd" in sent(request) else "OK."
+@pytest.mark.parametrize(
+    ("failure", "kind"),
+    [(Failure(400, "Could not process"), ModelError), (Failure(500, "Failed to parse"), TransientModelError)],
+)
+def test_a_failure_that_we_cannot_explain_cannot_wedge_the_session_either(server, failure, kind):
+    server.default = lambda request: failure if "odd" in sent(request) else "OK."
     chain = create_chain(model_at(server), create_history())
     failed, *answered = chain.batch(["odd", "two", "three"], return_exceptions=True)
-    assert isinstance(failed, ModelError)
+    assert isinstance(failed, kind)
     assert texts(answered) == ["OK.", "OK."]
 
 
@@ -210,14 +214,6 @@ def test_an_earlier_answer_that_the_filter_refuses_stops_neither_recall_nor_summ
     chain.batch([f"{number} " + "mild " * 60 for number in range(15)])
     assert chain.memory().summary == "Noted."
     assert chain.memory().preview(recall=False).left_out == 3
-
-
-def test_a_message_that_always_crashes_the_server_cannot_wedge_the_session(server):
-    server.default = lambda request: Failure(500, "Failed to parse") if "odd" in sent(request) else "OK."
-    chain = create_chain(model_at(server), create_history())
-    failed, *answered = chain.batch(["odd", "two", "three"], return_exceptions=True)
-    assert isinstance(failed, TransientModelError)
-    assert texts(answered) == ["OK.", "OK."]
 
 
 def test_a_long_rate_limit_costs_no_context(server):

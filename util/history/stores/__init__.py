@@ -21,7 +21,7 @@ def open_store(storage: str, location: Location = None) -> Store:
     if storage == "file":
         from util.history.stores.file import FileStore
 
-        return FileStore(log_folder(location))
+        return FileStore(_log_folder(location))
     if storage == "sql":
         from util.history.stores.sql import open_sql_store
 
@@ -34,7 +34,7 @@ def is_json_path(location: Location) -> bool:
     return location is not None and os.fspath(location).lower().endswith(".json")
 
 
-def log_folder(location: Location) -> Path:
+def _log_folder(location: Location) -> Path:
     if location is None:
         return data_folder().absolute() / "sessions"
     if "://" in os.fspath(location):
@@ -43,7 +43,7 @@ def log_folder(location: Location) -> Path:
 
 
 def user_store(location: Location, user_id: str) -> Path:
-    return log_folder(location) / _USERS / f"{session_key(user_id)}.d"
+    return _log_folder(location) / _USERS / f"{session_key(user_id)}.d"
 
 
 def warn_of_user_stores(folder: Path) -> None:
