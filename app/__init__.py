@@ -1,1 +1,11 @@
 """The longtalk agent: the chain, its models and tools, the command and the demo."""
+
+if __name__ == "app":
+    # The clone's root is on the path. Its modules must not load a second time under that name.
+    import sys
+    from importlib import import_module
+    from pathlib import Path
+
+    sys.path.append(str(Path(__file__).parents[1] / ".package"))  # in case longtalk isn't installed
+    import_module("longtalk._aliases")
+    sys.modules[__name__] = import_module(f"longtalk.{__name__}")

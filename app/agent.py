@@ -7,16 +7,16 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableBinding
 
-from app.reply import Explained
-from app.toolbox import Toolbox
-from util import limits
-from util.errors import UsageError
-from util.history import open_history
-from util.history.session import Session
-from util.memory import Memory
-from util.notices import logger
-from util.overflow import Guesses
-from util.window.rules import check_count
+from longtalk.app.reply import Explained
+from longtalk.app.tool_calls import Toolbox
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import UsageError
+from longtalk.util.history import open_history
+from longtalk.util.history.history import Session
+from longtalk.util.llm import limits
+from longtalk.util.memory import Memory
+from longtalk.util.window.options import check_count
+from longtalk.util.window.recovery import Guesses
 
 DEFAULT_TOOL_ROUNDS = 32
 

@@ -7,22 +7,22 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 
-from app.agent import DEFAULT_TOOL_ROUNDS, Agent
-from app.models import configured_model
-from app.reply import calls_tools
-from app.runnable import Chain
-from app.turn import Turn
-from util.errors import ModelError
-from util.history import trim_history
-from util.history.mirror import AnyHistory, HistorySource
-from util.window.count import TokenCounter
-from util.window.prompt import SYSTEM_PROMPT
+from longtalk.app.agent import DEFAULT_TOOL_ROUNDS, Agent
+from longtalk.app.models import configured_model
+from longtalk.app.reply import calls_tools
+from longtalk.app.runnable import Chain
+from longtalk.app.turn import Turn
+from longtalk.util.errors import ModelError
+from longtalk.util.history import trim_history
+from longtalk.util.history.mirror import AnyHistory, HistorySource
+from longtalk.util.window.prompt import SYSTEM_PROMPT
+from longtalk.util.window.tokens import TokenCounter
 
 __all__ = ["SYSTEM_PROMPT", "create_chain", "run_agent"]
 
 
 async def take_turn(turn: Turn, question: HumanMessage) -> AIMessage:
-    """Written once for `invoke`, `stream` and their async twins. util.flow decides if an await blocks."""
+    """Written once for `invoke`, `stream` and their async twins. util._base.sync decides if an await blocks."""
     async with turn.memory.turn():  # one turn at a time, so that each answer follows its question
         await turn.memory.aadd(question)
         while True:

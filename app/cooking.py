@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from util.history.classes import BaseChatMessageHistory
+from longtalk.util.history.classes import BaseChatMessageHistory
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,6 @@ def run_demo(
 
 
 if __name__ == "__main__":
-    from app.cli.main import main
+    from longtalk.app.cli.main import main
 
     main(["cooking", *sys.argv[1:]])

@@ -3,9 +3,10 @@
 import random
 from functools import partial
 
-from app.agent import Agent
-from util import flow
-from util.errors import (
+from longtalk.app.agent import Agent
+from longtalk.util._base import sync
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import (
     ContentRefusedError,
     ContextOverflowError,
     EmptyReplyError,
@@ -15,10 +16,9 @@ from util.errors import (
     ToolsRefusedError,
     TransientModelError,
 )
-from util.history.session import Session
-from util.memory import Window
-from util.notices import logger
-from util.overflow import Shrinker
+from longtalk.util.history.history import Session
+from longtalk.util.memory import Window
+from longtalk.util.window.recovery import Shrinker
 
 MOST_WAITS = 3
 FIRST_WAIT_SECONDS = 1.0
@@ -41,7 +41,7 @@ class Recovery:
     async def after(self, error: ModelError, window: Window) -> None:
         """Return if another request is worth a try; raise if not."""
         if self._may_be_too_large(error, window) and (
-            smaller := await flow.call(self._shrinker.smaller_than, window)
+            smaller := await sync.call(self._shrinker.smaller_than, window)
         ):
             self.memory = smaller
         elif isinstance(error, TransientModelError) and (seconds := self._next_wait(error)) is not None:
@@ -52,7 +52,7 @@ class Recovery:
         elif isinstance(error, RequestRefusedError) and window.recalled:
             logger.warning("The request was refused. Trying without the recalled messages.")
             self.may_recall = False
-        elif await flow.call(self._suspects_earlier_messages, error):
+        elif await sync.call(self._suspects_earlier_messages, error):
             logger.warning(
                 "It failed again, so the cause may lie earlier. Trying without the earlier messages."
             )
@@ -63,7 +63,7 @@ class Recovery:
 
     async def give_up(self, error: ModelError) -> None:
         if isinstance(error, ContentRefusedError):
-            await flow.call(self._session.withhold_last_turn)
+            await sync.call(self._session.withhold_last_turn)
         raise error
 
     async def succeeded(self) -> None:
@@ -71,7 +71,7 @@ class Recovery:
         self._waits = 0
         self._agent.guesses.keep(self._session, self._shrinker.guess)
         if self._isolated:
-            await flow.call(self._agent.memory(self._session).restart_window)
+            await sync.call(self._agent.memory(self._session).restart_window)
 
     def _may_be_too_large(self, error: ModelError, window: Window) -> bool:
         if isinstance(error, EmptyReplyError):
@@ -89,7 +89,7 @@ class Recovery:
         self._waits += 1
         cause = str(error).rpartition(". Try again")[0] or str(error).rstrip(".")
         logger.warning("%s. Waiting %.0f s for retry %d of %d.", cause, seconds, self._waits, MOST_WAITS)
-        await flow.sleep(seconds)
+        await sync.sleep(seconds)
 
     def _suspects_earlier_messages(self, error: ModelError) -> bool:
         """Whether the turn before failed too. One bad message would fail every request that holds it."""

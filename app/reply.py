@@ -10,13 +10,13 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
-from app.models.calls import set_calls
-from app.models.failures import check_reply, explain
-from app.models.streams import as_chunk
-from util import flow
-from util.errors import ContextOverflowError, LongtalkError, ModelError
-from util.limits import context_window, remember_limit
-from util.thinking import split_thinking
+from longtalk.app.models.calls import set_calls
+from longtalk.app.models.streams import as_chunk
+from longtalk.util._base import sync
+from longtalk.util.errors import ContextOverflowError, LongtalkError, ModelError
+from longtalk.util.llm.failures import check_reply, explain
+from longtalk.util.llm.limits import context_window, remember_limit
+from longtalk.util.llm.reasoning import split_thinking
 
 
 class Explained(Runnable[Any, Any]):
@@ -42,7 +42,7 @@ class Explained(Runnable[Any, Any]):
 class ReplyStream:
     """Collects a streamed reply, and passes on all of it but the tool calls."""
 
-    def __init__(self, emit: flow.Emit[AIMessageChunk]) -> None:
+    def __init__(self, emit: sync.Emit[AIMessageChunk]) -> None:
         self._emit = emit
         self._chunks: list[AIMessageChunk] = []
         self._held: list[AIMessageChunk] = []
@@ -53,7 +53,7 @@ class ReplyStream:
         self, model: Runnable[Any, Any], plain: Any, request: list[BaseMessage], config: RunnableConfig
     ) -> AIMessage:
         with explaining(plain):
-            await flow.stream(model, request, config, self._take)
+            await sync.stream(model, request, config, self._take)
         reply = checked(self._whole or _summed(self._chunks))
         if not calls_tools(reply):
             self._whole = reply
@@ -114,7 +114,7 @@ async def whole_reply(
     watcher = _CallWatcher()
     if model is not plain:
         config = merge_configs(config, RunnableConfig(callbacks=[watcher]))
-    reply = checked(await flow.invoke(Explained(model, plain), request, config))
+    reply = checked(await sync.invoke(Explained(model, plain), request, config))
     if watcher.chunks and (strict := _summed(watcher.chunks)).invalid_tool_calls:
         calls = {"tool_calls": strict.tool_calls, "invalid_tool_calls": strict.invalid_tool_calls}
         return reply.model_copy(update=calls)

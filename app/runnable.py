@@ -10,14 +10,14 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config, get_config_list
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
-from app.agent import Agent
-from app.turn import Turn
-from util import flow
-from util.errors import UsageError
-from util.history.mirror import HistorySource, session_for, session_of
-from util.history.session import Session
-from util.memory import Memory
-from util.notices import logger
+from longtalk.app.agent import Agent
+from longtalk.app.turn import Turn
+from longtalk.util._base import sync
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import UsageError
+from longtalk.util.history.history import Session
+from longtalk.util.history.mirror import HistorySource, session_for, session_of
+from longtalk.util.memory import Memory
 
 Question = str | HumanMessage | PromptValue
 TakeTurn = Callable[[Turn, HumanMessage], Coroutine[Any, Any, AIMessage]]
@@ -50,7 +50,7 @@ class Chain(Runnable[Question, AIMessage]):
         _refuse(kwargs)
 
         def answer(question: Question, config: RunnableConfig) -> AIMessage:
-            return flow.run(self._answer(question, config))
+            return sync.run(self._answer(question, config))
 
         return self._call_with_config(answer, input, config)  # type: ignore[arg-type]
 
@@ -68,7 +68,7 @@ class Chain(Runnable[Question, AIMessage]):
         with ExitStack() as stack:
 
             def chunks(_: Any, config: RunnableConfig) -> Iterator[Any]:
-                return stack.enter_context(closing(flow.iterate(partial(self._answer, input, config))))
+                return stack.enter_context(closing(sync.iterate(partial(self._answer, input, config))))
 
             yield from self._transform_stream_with_config(iter([input]), chunks, config)  # type: ignore[arg-type, misc]
 
@@ -83,7 +83,7 @@ class Chain(Runnable[Question, AIMessage]):
         async with AsyncExitStack() as stack:
 
             def chunks(_: Any, config: RunnableConfig) -> AsyncIterator[Any]:
-                inner = flow.aiterate(partial(self._answer, input, config))
+                inner = sync.aiterate(partial(self._answer, input, config))
                 stack.push_async_callback(inner.aclose)
                 return inner
 
@@ -99,7 +99,7 @@ class Chain(Runnable[Question, AIMessage]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[AIMessage]:
-        return flow.run(self.abatch(inputs, config, return_exceptions=return_exceptions, **kwargs))
+        return sync.run(self.abatch(inputs, config, return_exceptions=return_exceptions, **kwargs))
 
     async def abatch(
         self,
@@ -123,25 +123,25 @@ class Chain(Runnable[Question, AIMessage]):
         async def answer_in_order(indexes: list[int]) -> None:
             for index in indexes:
                 try:
-                    replies[index] = await flow.invoke(self, inputs[index], configs[index])
+                    replies[index] = await sync.invoke(self, inputs[index], configs[index])
                 except Exception as error:
                     replies[index] = error
                     if not return_exceptions:
                         return
 
-        await flow.in_parallel(answer_in_order, list(lanes.values()))
+        await sync.in_parallel(answer_in_order, list(lanes.values()))
         # Raised only now, so that no other session is still being written when the caller hears of it.
         if not return_exceptions and (errors := [each for each in replies if isinstance(each, Exception)]):
             raise errors[0]
         return replies
 
     async def _answer(
-        self, question: Question, config: RunnableConfig, emit: flow.Emit[AIMessageChunk] | None = None
+        self, question: Question, config: RunnableConfig, emit: sync.Emit[AIMessageChunk] | None = None
     ) -> AIMessage:
         message = _as_message(question)
         if self._fixed:
             self._note_ignored(_session_id(config))
-        session = self._fixed or await flow.call(self._session, _session_id(config))
+        session = self._fixed or await sync.call(self._session, _session_id(config))
         return await self._take_turn(Turn(self._agent, session, config, emit), message)
 
     def _note_ignored(self, session_id: str | None) -> None:

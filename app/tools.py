@@ -8,9 +8,9 @@ from pathlib import Path
 
 from langchain_core.tools import BaseTool, ToolException, tool
 
-from util.encoding import decode
-from util.errors import FormatError
-from util.folders import config_folder, data_folder
+from longtalk.util._base.encoding import decode
+from longtalk.util._base.folders import config_folder, data_folder
+from longtalk.util.errors import FormatError
 
 __all__ = ["file_tools"]
 

@@ -5,21 +5,21 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from app.agent import Agent
-from app.recovery import Recovery
-from app.reply import ReplyStream, calls_tools, whole_reply
-from util import flow
-from util.errors import ModelError
-from util.history.session import Session
-from util.history_tools import in_session
-from util.memory import Memory, Window
+from longtalk.app.agent import Agent
+from longtalk.app.recovery import Recovery
+from longtalk.app.reply import ReplyStream, calls_tools, whole_reply
+from longtalk.util._base import sync
+from longtalk.util.errors import ModelError
+from longtalk.util.history.history import Session
+from longtalk.util.memory import Memory, Window
+from longtalk.util.recall.tools import in_session
 
 
 class Turn:
     """With `emit`, the reply is streamed to it."""
 
     def __init__(
-        self, agent: Agent, session: Session, config: RunnableConfig, emit: flow.Emit[AIMessageChunk] | None
+        self, agent: Agent, session: Session, config: RunnableConfig, emit: sync.Emit[AIMessageChunk] | None
     ) -> None:
         self._agent = agent
         self._recovery = Recovery(agent, session)
@@ -65,7 +65,7 @@ class Turn:
         return self._rounds > self._agent.max_tool_rounds
 
     async def _streamed(
-        self, model: Runnable[Any, Any], request: list[BaseMessage], emit: flow.Emit[AIMessageChunk]
+        self, model: Runnable[Any, Any], request: list[BaseMessage], emit: sync.Emit[AIMessageChunk]
     ) -> AIMessage:
         stream = self._stream = ReplyStream(emit)
         try:

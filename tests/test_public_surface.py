@@ -10,19 +10,19 @@ import pytest
 
 import app
 import util
-from app.chain import create_chain, run_agent
-from app.cli.main import longtalk
-from app.cli.slash import COMMANDS
-from app.tools import file_tools
-from util.history import (
+from longtalk.app.chain import create_chain, run_agent
+from longtalk.app.cli.chat.slash import COMMANDS
+from longtalk.app.cli.main import longtalk
+from longtalk.app.tools import file_tools
+from longtalk.util.history import (
     FileSystemChatMessageHistory,
     InMemoryChatMessageHistory,
     create_history,
     open_history,
     trim_history,
 )
-from util.memory import Memory
-from util.middleware import MemoryMiddleware
+from longtalk.util.memory import Memory
+from longtalk.util.middleware import MemoryMiddleware
 
 NAMES = {
     "app.chain": "SYSTEM_PROMPT create_chain run_agent",

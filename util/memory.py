@@ -6,32 +6,32 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, message_to_dict
 
-from util import flow
-from util.errors import BudgetError, UsageError
-from util.history.content import whole_text
-from util.history.entry import Entry
-from util.history.head import Cut, Head
-from util.history.mirror import AnyHistory, session_of
-from util.history.records import MessageRecord, now, text_of
-from util.history.session import Session
-from util.history.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock, between_turns
-from util.history.view import advance, message_at
-from util.limits import BUDGET_FOR_UNKNOWN_WINDOW
-from util.notices import logger
-from util.summary import CALLS_PER_TURN, Summariser
-from util.window.clip import DEFAULT_CLIP_CHARS
-from util.window.count import TokenCounter
-from util.window.plan import Plan, Planner
-from util.window.prompt import SYSTEM_PROMPT, pins_section
-from util.window.rules import Rules
-from util.window.window import Stats, Window
+from longtalk.util._base import sync
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import BudgetError, UsageError
+from longtalk.util.history.entry import Entry
+from longtalk.util.history.history import Session
+from longtalk.util.history.mirror import AnyHistory, session_of
+from longtalk.util.llm.limits import BUDGET_FOR_UNKNOWN_WINDOW
+from longtalk.util.log.content import whole_text
+from longtalk.util.log.reading import advance, message_at
+from longtalk.util.log.records import MessageRecord, now, text_of
+from longtalk.util.log.state import Cut, Head
+from longtalk.util.log.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock, between_turns
+from longtalk.util.window.build import Plan, Planner
+from longtalk.util.window.clip import DEFAULT_CLIP_CHARS
+from longtalk.util.window.options import Rules
+from longtalk.util.window.prompt import SYSTEM_PROMPT, pins_section
+from longtalk.util.window.summary import CALLS_PER_TURN, Summariser
+from longtalk.util.window.tokens import TokenCounter
+from longtalk.util.window.window import Stats, Window
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
     from langchain_core.runnables import Runnable
     from langchain_core.tools import BaseTool
 
-    from util.recall.recall import Excerpts
+    from longtalk.util.recall.recall import Excerpts
 
 __all__ = ["Memory", "Stats", "Window"]
 
@@ -105,26 +105,26 @@ class Memory:
         self._estimate = None
 
     async def aadd(self, *messages: BaseMessage) -> None:
-        await flow.call(self.add, *messages)
+        await sync.call(self.add, *messages)
 
     def window(self, *, recall: bool = True) -> Window:
         """The request to send now. If the window is full, this moves its start, and may write a summary."""
-        return flow.run(self.awindow(recall=recall))
+        return sync.run(self.awindow(recall=recall))
 
     async def awindow(self, *, recall: bool = True) -> Window:
-        planner, plan = await flow.call(self._advance)
+        planner, plan = await sync.call(self._advance)
         if plan.absent and self._auto_compact and (summariser := self._summariser(planner)):
             spent = await summariser.catch_up(plan.start, CALLS_PER_TURN - self._summary_calls)
             if spent:
                 self._summary_calls += spent
-                planner, plan = await flow.call(self._advance)
+                planner, plan = await sync.call(self._advance)
 
         # The same excerpts for all rounds of a turn, so that each request begins like the last.
         if not (recall and self._excerpts and plan.has_room_for(self._excerpts.text)):
             self._excerpts = None
             if recall and planner.recall_tokens(plan) > 0:
                 embeds = self._embeddings is not None
-                self._excerpts = await flow.call(self._recall_for, planner, plan, waits_for_model=embeds)
+                self._excerpts = await sync.call(self._recall_for, planner, plan, waits_for_model=embeds)
         fit = plan.quoting(self._excerpts.text) if self._excerpts else plan.fit
         self._estimate = None if self._rules.token_counter else fit.raw_tokens
         return planner.window(plan, fit, self._excerpts.ids if self._excerpts else ())
@@ -187,7 +187,7 @@ class Memory:
             if summariser is None:
                 raise UsageError("There is no model to write the summary. Give a summary_model.")
             turn = self._session.last_turn()
-            folded = flow.run(summariser.compact(turn[0].id, focus)) if turn else 0
+            folded = sync.run(summariser.compact(turn[0].id, focus)) if turn else 0
             if folded:
                 self.restart_window()
             return folded
@@ -235,7 +235,7 @@ class Memory:
 
         In a chain they read the session of the turn that calls them.
         """
-        from util.history_tools import history_tools
+        from longtalk.util.recall.tools import history_tools
 
         return history_tools(lambda _: self._session)
 
@@ -284,7 +284,7 @@ class Memory:
     def _keeps_previous(self, question: Entry) -> bool:
         if not self._strategy.recall_first:
             return True
-        from util.recall.terms import is_follow_up
+        from longtalk.util.recall.terms import is_follow_up
 
         return is_follow_up(question.record.text)
 
@@ -304,7 +304,7 @@ class Memory:
             raise UsageError("This strategy sends no summary. Use the strategy 'summarize' or 'auto'.")
 
     def _recall_for(self, planner: Planner, plan: Plan) -> "Excerpts | None":
-        from util.recall.recall import Recall  # numpy loads only if recall is used
+        from longtalk.util.recall.recall import Recall  # numpy loads only if recall is used
 
         entry, question, *_ = plan.turn[0]
         earlier = self._session.last_turn(None if entry.id == _UNSTORED_ID else entry.id)

@@ -6,18 +6,18 @@ from typing import Annotated, Any, NotRequired
 
 from langchain_core.runnables import RunnableConfig
 
-from util import flow
-from util.complaint import read_complaint
-from util.errors import UsageError
-from util.history import open_history
-from util.history.mirror import HistorySource, session_for
-from util.history.session import Session
-from util.history.unrecorded import unrecorded
-from util.history_tools import history_tools as make_history_tools
-from util.limits import budget_for, remember_limit
-from util.memory import Memory
-from util.overflow import Guesses, Shrinker
-from util.window.rules import check_count
+from longtalk.util._base import sync
+from longtalk.util.errors import UsageError
+from longtalk.util.history import open_history
+from longtalk.util.history.history import Session
+from longtalk.util.history.mirror import HistorySource, session_for
+from longtalk.util.history.transcript import unrecorded
+from longtalk.util.llm.limits import budget_for, remember_limit
+from longtalk.util.llm.provider_errors import read_complaint
+from longtalk.util.memory import Memory
+from longtalk.util.recall.tools import history_tools as make_history_tools
+from longtalk.util.window.options import check_count
+from longtalk.util.window.recovery import Guesses, Shrinker
 
 try:
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
@@ -73,7 +73,7 @@ class MemoryMiddleware(AgentMiddleware[_State]):
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> ExtendedModelResponse:
-        return flow.run(self.awrap_model_call(request, lambda windowed: flow.call(handler, windowed)))
+        return sync.run(self.awrap_model_call(request, lambda windowed: sync.call(handler, windowed)))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
@@ -83,9 +83,9 @@ class MemoryMiddleware(AgentMiddleware[_State]):
             raise UsageError(
                 "Another middleware edited the messages. Put MemoryMiddleware before it in the list."
             )
-        session = await flow.call(self._session, get_config())
+        session = await sync.call(self._session, get_config())
         memory = self._memory(session, request)
-        recorded = await flow.call(_record, session, request.state, memory.add)
+        recorded = await sync.call(_record, session, request.state, memory.add)
         shrinker = Shrinker(request.model, partial(self._memory, session, request))
         while True:
             window = await memory.awindow()
@@ -97,7 +97,7 @@ class MemoryMiddleware(AgentMiddleware[_State]):
                     raise
                 if complaint.named_window:
                     remember_limit(request.model, complaint.named_window)
-                if not (smaller := await flow.call(shrinker.smaller_than, window)):
+                if not (smaller := await sync.call(shrinker.smaller_than, window)):
                     raise
                 memory = smaller
                 continue
@@ -111,7 +111,7 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         return _record(session, state, Memory(session).add)  # type: ignore[arg-type]
 
     async def aafter_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
-        return await flow.call(self.after_agent, state, runtime)
+        return await sync.call(self.after_agent, state, runtime)
 
     def _memory(self, session: Session, request: ModelRequest, most: int | None = None) -> Memory:
         options = {"summary_model": request.model, **self._options}

@@ -1,3 +1,3 @@
-from app.cli.main import main
+from longtalk.app.cli.main import main
 
 main()

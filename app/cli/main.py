@@ -11,9 +11,9 @@ from typing import NoReturn
 
 import click
 
-from app.cli import manage, talk
-from app.cli.options import TALK_OPTIONS, with_options
-from util.errors import LongtalkError, UsageError, file_failure
+from longtalk.app.cli.commands import chat, sessions
+from longtalk.app.cli.options import TALK_OPTIONS, with_options
+from longtalk.util.errors import LongtalkError, UsageError, file_failure
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 _SYNONYMS = {"list": "sessions", "ls": "sessions"}
@@ -49,12 +49,12 @@ class Longtalk(click.Group):
             return [args[words[0]], *args[: words[0]], *args[words[0] + 1 :]]
         if len(words) == 1 and flags == args:
             _refuse_misspelling(args[words[0]], [*names, "help", "version"])
-        return next(([flag] for flag in flags if flag in ("-h", "--help", "--version")), [talk.ASK, *args])
+        return next(([flag] for flag in flags if flag in ("-h", "--help", "--version")), [chat.ASK, *args])
 
 
 @click.group(
     cls=Longtalk,
-    commands=[*talk.COMMANDS, *manage.COMMANDS],
+    commands=[*chat.COMMANDS, *sessions.COMMANDS],
     subcommand_metavar='["QUESTION" | COMMAND ...]',
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
@@ -106,8 +106,8 @@ def _prepare_process() -> None:
 
 def _with_advice(error: click.UsageError) -> str:
     cause = error.format_message()
-    name = error.ctx.info_name if error.ctx and error.ctx.parent else talk.ASK
-    advice = "See `longtalk --help`" if name == talk.ASK else f"See `longtalk {name} --help`"
+    name = error.ctx.info_name if error.ctx and error.ctx.parent else chat.ASK
+    advice = "See `longtalk --help`" if name == chat.ASK else f"See `longtalk {name} --help`"
     # `longtalk show me how` is a question that begins with a command's name.
     if "extra argument" in cause or isinstance(error, click.NoSuchOption):
         advice += "; a question goes in quotes"
@@ -128,7 +128,7 @@ def _reader_left() -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    from app.cli.terminal.screen import Screen
+    from longtalk.app.cli.terminal.screen import Screen
 
     Screen().error(message)
     return status

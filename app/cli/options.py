@@ -19,10 +19,10 @@ def _one_of(flag: str, choices: Sequence[str], about: str) -> Decorator:
 
 
 def complete_session(context: click.Context, _option: object, typed: str) -> list[CompletionItem]:
-    from app.settings import load_settings
-    from util.errors import LongtalkError
-    from util.history.listing import list_sessions
-    from util.history.stores import open_store
+    from longtalk.app.settings import load_settings
+    from longtalk.util.backends import open_store
+    from longtalk.util.errors import LongtalkError
+    from longtalk.util.log.listing import list_sessions
 
     try:
         settings = load_settings(context.params)
@@ -90,8 +90,8 @@ def with_settings(options: Sequence[Decorator]) -> Decorator:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(**given: object) -> object:
-            from app.cli.terminal.screen import Screen
-            from app.settings import load_settings
+            from longtalk.app.cli.terminal.screen import Screen
+            from longtalk.app.settings import load_settings
 
             code = command.__code__
             own = {name: given.pop(name) for name in code.co_varnames[2 : code.co_argcount]}

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from app.cli.shelf import counted, local_time
-from app.cli.terminal.screen import Screen, call_text
-from util.history.content import whole_message
-from util.history.log import Log
-from util.history.records import MessageRecord, text_of
-from util.history.view import read_tip, visible_backwards
-from util.thinking import split_thinking
+from longtalk.app.cli.sessions import counted, local_time
+from longtalk.app.cli.terminal.screen import Screen, call_text
+from longtalk.util.llm.reasoning import split_thinking
+from longtalk.util.log.content import whole_message
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.reading import read_tip, visible_backwards
+from longtalk.util.log.records import MessageRecord, text_of
 
 REPLAYED_TURNS = 3
 REPLAYED_CHARS, REPLAYED_LINES = 1500, 30

@@ -13,6 +13,6 @@ def configured_model() -> "BaseChatModel":
 
     With nothing configured, that is the embedded one.
     """
-    from app.models.connect import connect_as_configured  # langchain-openai takes seconds to import
+    from longtalk.app.models.connect import connect_as_configured  # langchain-openai takes seconds to import
 
     return connect_as_configured()

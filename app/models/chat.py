@@ -17,11 +17,11 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from pydantic import ValidationError
 
-from app.models.calls import argument_text, set_calls
-from app.models.presets import Dialect
-from app.models.reasoning import read_reasoning, replay_reasoning
-from app.models.streams import StreamMender, as_chunk
-from util.window.repair import short_id
+from longtalk.app.models.calls import argument_text, set_calls
+from longtalk.app.models.presets import Dialect
+from longtalk.app.models.reasoning import read_reasoning, replay_reasoning
+from longtalk.app.models.streams import StreamMender, as_chunk
+from longtalk.util.window.repair import short_id
 
 _ONLY_STREAMS = re.compile(r"non-stream|only supports? stream|stream\W+must be (set to )?true", re.IGNORECASE)
 

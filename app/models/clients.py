@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import httpx2
 import openai
 
-from app.models.endpoint import OPENAI, Endpoint
-from util.errors import UsageError
-from util.masking import mask_secrets
+from longtalk.app.models.endpoint import OPENAI, Endpoint
+from longtalk.util._base.secrets import mask_secrets
+from longtalk.util.errors import UsageError
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 300

@@ -8,15 +8,15 @@ from langchain_core.language_models import BaseChatModel
 from langchain_openai import OpenAIEmbeddings
 from pydantic import SecretStr
 
-from app.models.chat import CompatibleChat
-from app.models.clients import make_clients
-from app.models.endpoint import Endpoint, resolve
-from app.models.presets import Dialect
-from app.models.probe import Abilities, ask_abilities, only_model
-from app.settings import load_settings
-from util.errors import UsageError
-from util.limits import keep_limit_between_runs
-from util.notices import logger
+from longtalk.app.models.chat import CompatibleChat
+from longtalk.app.models.clients import make_clients
+from longtalk.app.models.endpoint import Endpoint, resolve
+from longtalk.app.models.presets import Dialect
+from longtalk.app.models.probe import Abilities, ask_abilities, only_model
+from longtalk.app.settings import load_settings
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import UsageError
+from longtalk.util.llm.limits import keep_limit_between_runs
 
 # The most texts that DashScope, the strictest, embeds in one request.
 EMBEDDING_BATCH = 10
@@ -66,7 +66,7 @@ def connect_embeddings(endpoint: Endpoint, name: str) -> Embeddings:
 
 
 def _connect_embedded(endpoint: Endpoint, context_window: int | None) -> BaseChatModel:
-    from app.models.embedded import serve
+    from longtalk.app.models.embedded import serve
 
     server = serve(endpoint.model, context_window)
     model = _make_model(replace(endpoint, model=server.name, base_url=server.base_url, key=server.api_key))

@@ -4,11 +4,11 @@ import difflib
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from app.models.presets import PRESETS, Preset, preset_at
-from app.settings import Settings
-from app.settings.places import Entry, Place
-from util.errors import UsageError
-from util.masking import mask_secrets, mask_url
+from longtalk.app.models.presets import PRESETS, Preset, preset_at
+from longtalk.app.settings import Settings
+from longtalk.app.settings.places import Entry, Place
+from longtalk.util._base.secrets import mask_secrets, mask_url
+from longtalk.util.errors import UsageError
 
 EMBEDDED = "local"
 # Also the provider of a name without a prefix, at whatever URL.

@@ -11,12 +11,12 @@ from typing import Any
 
 import openai
 
-from app.models.clients import is_nearby
-from app.models.endpoint import OPENAI, Endpoint
-from app.models.failures import explain
-from util.errors import UsageError
-from util.masking import mask_secrets
-from util.notices import logger
+from longtalk.app.models.clients import is_nearby
+from longtalk.app.models.endpoint import OPENAI, Endpoint
+from longtalk.util._base.logging import logger
+from longtalk.util._base.secrets import mask_secrets
+from longtalk.util.errors import UsageError
+from longtalk.util.llm.failures import explain
 
 PROBE_SECONDS = 3
 LIST_SECONDS = 15

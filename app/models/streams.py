@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessageChunk, BaseMessage, ToolCallChunk, 
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
-from app.models.reasoning import CALL_EXTRAS, DETAILS, WIRE_NAME
+from longtalk.app.models.reasoning import CALL_EXTRAS, DETAILS, WIRE_NAME
 
 
 @dataclass

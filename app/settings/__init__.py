@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from app.settings.places import Entry, read_entries
-from app.settings.values import PARSERS
-from util.errors import UsageError
-from util.masking import mask_key, mask_url
+from longtalk.app.settings.places import Entry, read_entries
+from longtalk.app.settings.values import PARSERS
+from longtalk.util._base.secrets import mask_key, mask_url
+from longtalk.util.errors import UsageError
 
 _SHOWN_CHARS = 100
 

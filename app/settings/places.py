@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from app.models.presets import PRESETS
-from app.settings.values import PARSERS
-from util.encoding import decode
-from util.errors import FormatError, UsageError
-from util.folders import config_folder
-from util.notices import logger
+from longtalk.app.models.presets import PRESETS
+from longtalk.app.settings.values import PARSERS
+from longtalk.util._base.encoding import decode
+from longtalk.util._base.folders import config_folder
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import FormatError, UsageError
 
 LARGEST_FILE_BYTES = 1024 * 1024
 

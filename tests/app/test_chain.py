@@ -13,12 +13,12 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
 from langchain_core.runnables import Runnable, RunnableLambda
 
-from app.chain import SYSTEM_PROMPT, create_chain, run_agent
+from longtalk.app.chain import SYSTEM_PROMPT, create_chain, run_agent
+from longtalk.util.errors import BudgetError, ModelError, SessionBusyError, UsageError
+from longtalk.util.history import create_history, open_history
 from tests.support.messages import small_talk, texts
 from tests.support.models import ScriptedModel
 from tests.support.server import MockServer
-from util.errors import BudgetError, ModelError, SessionBusyError, UsageError
-from util.history import create_history, open_history
 
 
 def stock_history(kind, tmp_path):

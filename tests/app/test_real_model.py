@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from app.chain import create_chain
-from app.models.connect import connect
-from app.models.endpoint import Endpoint
+from longtalk.app.chain import create_chain
+from longtalk.app.models.connect import connect
+from longtalk.app.models.endpoint import Endpoint
+from longtalk.util.history import create_history
+from longtalk.util.llm.limits import context_window
 from tests.support.command import COMMAND
 from tests.support.messages import small_talk
-from util.history import create_history
-from util.limits import context_window
 
 pytestmark = pytest.mark.real_model
 

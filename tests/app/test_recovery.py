@@ -3,13 +3,13 @@
 import pytest
 from langchain_core.messages import HumanMessage
 
-from app.chain import create_chain
+from longtalk.app.chain import create_chain
+from longtalk.util.errors import ContentRefusedError, ContextOverflowError, ModelError, TransientModelError
+from longtalk.util.history import create_history
 from tests.support.messages import small_talk, texts
 from tests.support.models import ScriptedModel
 from tests.support.server import Call, Failure, MockServer, Reply, count_tokens, request_tokens
 from tests.support.wire import model_at, reused_share
-from util.errors import ContentRefusedError, ContextOverflowError, ModelError, TransientModelError
-from util.history import create_history
 
 FILTERED = Failure(400, {"error": {"message": "Inappropriate content", "code": "data_inspection_failed"}})
 
@@ -27,7 +27,7 @@ def waits(monkeypatch):
     async def sleep(seconds):
         waited.append(seconds)
 
-    monkeypatch.setattr("util.flow.sleep", sleep)
+    monkeypatch.setattr("longtalk.util._base.sync.sleep", sleep)
     return waited
 
 

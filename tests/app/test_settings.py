@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from app.settings import Settings, describe, load_settings
-from util.errors import UsageError
+from longtalk.app.settings import Settings, describe, load_settings
+from longtalk.util.errors import UsageError
 
 
 @pytest.fixture

@@ -12,17 +12,17 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 
-from app.chain import create_chain
-from app.models.connect import connect
-from app.models.endpoint import Endpoint
-from app.tools import file_tools
+from longtalk.app.chain import create_chain
+from longtalk.app.models.connect import connect
+from longtalk.app.models.endpoint import Endpoint
+from longtalk.app.tools import file_tools
+from longtalk.util.errors import UsageError
+from longtalk.util.history import create_history
+from longtalk.util.memory import Memory
 from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel
 from tests.support.server import Call, MockServer, Reply
 from tests.support.wire import model_at
-from util.errors import UsageError
-from util.history import create_history
-from util.memory import Memory
 
 
 @tool
@@ -103,7 +103,7 @@ def test_a_stream_yields_only_the_reply_and_tool_steps_reach_callbacks():
 @pytest.mark.parametrize("cut", [{"finish_reason": "length"}, {"cut_after": 9}])
 @pytest.mark.parametrize("way", ["stream", "invoke"])
 def test_arguments_that_were_cut_off_never_run(cut, way, monkeypatch):
-    monkeypatch.setattr("app.recovery.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("longtalk.app.recovery.FIRST_WAIT_SECONDS", 0)
     ran = []
 
     def remove(path: str) -> None:

@@ -12,8 +12,8 @@ import time
 import uuid
 from pathlib import Path
 
-from util.formats.importing import import_sessions
-from util.history.stores import open_store
+from longtalk.util.backends import open_store
+from longtalk.util.formats.importing import import_sessions
 
 MOST_MEGABYTES = 300
 WORDS = ["the", "window", "summary", "of", "dinner", "红烧肉", "and", "recipe", "naïve", "🙂", "because"]

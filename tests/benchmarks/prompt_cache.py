@@ -6,10 +6,10 @@ python -m tests.benchmarks.prompt_cache
 import random
 import tempfile
 
-from app.chain import create_chain
+from longtalk.app.chain import create_chain
+from longtalk.util.history import open_history
 from tests.support.server import MockServer, count_tokens
 from tests.support.wire import model_at, reused_share
-from util.history import open_history
 
 chance = random.Random(0)
 VOCABULARY = {

@@ -13,14 +13,14 @@ from pathlib import Path
 
 from langchain_core.messages import HumanMessage, SystemMessage
 
-from app.chain import SYSTEM_PROMPT, create_chain
+from longtalk.app.chain import SYSTEM_PROMPT, create_chain
+from longtalk.util._base.logging import logger
+from longtalk.util.history import create_history
+from longtalk.util.recall.embeddings import LocalEmbeddings
+from longtalk.util.recall.passages import passages
+from longtalk.util.recall.terms import CJK, keywords, terms
 from tests.benchmarks.recall_data import load
 from tests.support.models import ScriptedModel, prompt_text
-from util.history import create_history
-from util.notices import logger
-from util.recall.embeddings import LocalEmbeddings
-from util.recall.passages import passages
-from util.recall.terms import CJK, keywords, terms
 
 BUDGETS = (1000, 2000, 4000)
 WITH_EMBEDDINGS = "retrieve + embeddings"

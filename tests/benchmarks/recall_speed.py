@@ -14,20 +14,20 @@ from itertools import cycle, islice
 from pathlib import Path
 from statistics import median, quantiles
 
-from app.chain import create_chain
+from longtalk.app.chain import create_chain
+from longtalk.util.backends import open_store
+from longtalk.util.history import create_history
+from longtalk.util.recall.search import search_store
 from tests.benchmarks.recall_data import load
 from tests.support.models import ScriptedModel
-from util.history import create_history
-from util.history.stores import open_store
-from util.recall.search import search_store
 
 TURNS = 100
 SEARCH = """
 import sys, time
 clock = getattr(time, sys.argv[1])
 start = clock()
-from util.history.stores import open_store
-from util.recall.search import search_store
+from longtalk.util.backends import open_store
+from longtalk.util.recall.search import search_store
 search_store(open_store("file", sys.argv[2]), sys.argv[3], 20)
 print(clock() - start)
 """

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import pexpect
 
+from longtalk.util.history import create_history
 from tests.benchmarks.storage_turns import as_messages, batches
 from tests.support.server import MockServer
-from util.history import create_history
 
 PROGRAMS = Path(sys.executable).parent
 LONGTALK = str(PROGRAMS / "longtalk")

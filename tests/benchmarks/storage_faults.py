@@ -10,11 +10,11 @@ import time
 from collections import Counter
 from logging.handlers import BufferingHandler
 
+from longtalk.util._base.logging import logger
+from longtalk.util.memory import Memory
 from tests.benchmarks.storage_turns import BUDGET, CHARACTERS
 from tests.support.processes import child, kill_a_writer, open_at, together
 from tests.support.turns import ask_at_once, lost_and_apart, questions, take_turns
-from util.memory import Memory
-from util.notices import logger
 
 
 def _open_and_window(send, place, session_id):

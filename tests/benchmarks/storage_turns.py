@@ -14,8 +14,8 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, messages_to_dict, trim_messages
 from langchain_core.messages.utils import count_tokens_approximately
 
-from app.chain import SYSTEM_PROMPT, create_chain
-from util.memory import Memory
+from longtalk.app.chain import SYSTEM_PROMPT, create_chain
+from longtalk.util.memory import Memory
 
 BUDGET = 4000
 CHARACTERS = 300

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from app.cli.main import longtalk
-from app.cli.slash import COMMANDS
-from app.models.presets import PRESETS
-from app.settings.values import PARSERS
+from longtalk.app.cli.chat.slash import COMMANDS
+from longtalk.app.cli.main import longtalk
+from longtalk.app.models.presets import PRESETS
+from longtalk.app.settings.values import PARSERS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

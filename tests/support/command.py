@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import pytest
 
-from app.cli.main import run
+from longtalk.app.cli.main import run
 from tests.support.server import MockServer
 
-COMMAND = [sys.executable, "-W", "error", "-m", "app.cli"]
+COMMAND = [sys.executable, "-W", "error", "-m", "longtalk.app.cli"]
 
 
 class Result(NamedTuple):

@@ -5,13 +5,17 @@ import multiprocessing
 import time
 from contextlib import ExitStack, contextmanager
 
-from util.history import open_history
+from longtalk.util.history import open_history
 
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(
     [
         *("pytest", "filelock", "psycopg", "sqlalchemy.dialects.postgresql.psycopg"),
-        *("util.history.factory", "util.history.stores.file", "util.history.stores.sql"),
+        *(
+            "longtalk.util.history.factory",
+            "longtalk.util.backends.file.backend",
+            "longtalk.util.backends.sql.backend",
+        ),
         "tests.support.turns",
     ]
 )

@@ -2,8 +2,8 @@
 
 import pytest
 
+from longtalk.util.history import open_history
 from tests.support.postgres import NOT_INSTALLED, find_programs, running_postgres
-from util.history import open_history
 
 STORES = ["memory", "file", "sqlite", "postgres"]
 
@@ -36,7 +36,7 @@ def postgres_url(postgres):
 def place(request, tmp_path, monkeypatch):
     """(storage, location) of an empty store."""
     if request.param == "memory":
-        from util.history.stores import memory
+        from longtalk.util.backends import memory
 
         monkeypatch.setattr(memory, "PROCESS_STORE", memory.MemoryStore())
         return "memory", None

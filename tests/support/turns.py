@@ -2,7 +2,7 @@
 
 import asyncio
 
-from app.chain import create_chain
+from longtalk.app.chain import create_chain
 from tests.support.models import ScriptedModel
 from tests.support.processes import open_at
 

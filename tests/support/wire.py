@@ -6,8 +6,8 @@ from os.path import commonprefix
 
 from langchain_openai.chat_models.base import _convert_message_to_dict
 
-from app.models.connect import connect
-from app.models.endpoint import Endpoint
+from longtalk.app.models.connect import connect
+from longtalk.app.models.endpoint import Endpoint
 from tests.support.server import shape_faults
 
 

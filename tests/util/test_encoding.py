@@ -2,8 +2,8 @@ import codecs
 
 import pytest
 
-from util.encoding import decode, decode_pieces
-from util.errors import FormatError
+from longtalk.util._base.encoding import decode, decode_pieces
+from longtalk.util.errors import FormatError
 
 TEXT = 'name = "红烧肉怎么做？"\n'
 

@@ -1,6 +1,6 @@
 import pytest
 
-from util.masking import mask_key, mask_secrets, mask_url
+from longtalk.util._base.secrets import mask_key, mask_secrets, mask_url
 
 
 @pytest.mark.parametrize(

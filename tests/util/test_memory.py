@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
-from app.chain import create_chain
+from longtalk.app.chain import create_chain
+from longtalk.util.errors import BudgetError, SessionBusyError, UsageError
+from longtalk.util.history import create_history, trim_history
+from longtalk.util.memory import Memory
 from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel, prompt_text
-from util.errors import BudgetError, SessionBusyError, UsageError
-from util.history import create_history, trim_history
-from util.memory import Memory
 
 FACT = [{"type": "human", "content": "My locker is 417", "time": "2026-03-04T10:00:00"}, ("ai", "Noted.")]
 

@@ -11,13 +11,13 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
+from longtalk.util.errors import UsageError
+from longtalk.util.history import create_history, trim_history
+from longtalk.util.memory import Memory
+from longtalk.util.middleware import MemoryMiddleware
 from tests.support.messages import call, small_talk, texts
 from tests.support.models import ScriptedModel, prompt_text
 from tests.support.server import Failure, MockServer, request_tokens
-from util.errors import UsageError
-from util.history import create_history, trim_history
-from util.memory import Memory
-from util.middleware import MemoryMiddleware
 
 THREAD = {"configurable": {"thread_id": "t"}}
 

@@ -3,13 +3,13 @@ import asyncio
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from app.chain import create_chain
+from longtalk.app.chain import create_chain
+from longtalk.util.errors import BudgetError, ModelError, UsageError
+from longtalk.util.history import create_history, trim_history
 from tests.support.messages import small_talk
 from tests.support.models import ScriptedModel, prompt_text
 from tests.support.server import Failure, MockServer, Reply
 from tests.support.wire import model_at
-from util.errors import BudgetError, ModelError, UsageError
-from util.history import create_history, trim_history
 
 LOCKER = [HumanMessage("My locker is 417"), AIMessage("Noted.")]
 OLD = "The user's locker is 417, and they have talked at length about the weather, which stays mild."
@@ -181,8 +181,8 @@ def test_a_strategy_without_summaries_refuses_to_compact():
 
 
 def test_a_summariser_that_fails_slowly_is_given_a_rest(monkeypatch):
-    monkeypatch.setattr("util.summary.SLOW_FAILURE_SECONDS", 0)
-    monkeypatch.setattr("util.summary.PAUSE_FACTOR", 10**9)
+    monkeypatch.setattr("longtalk.util.window.summary.SLOW_FAILURE_SECONDS", 0)
+    monkeypatch.setattr("longtalk.util.window.summary.PAUSE_FACTOR", 10**9)
     summariser = ScriptedModel("", default=OLD)
     chain = summarising(create_history(small_talk(10)), summariser)
     chain.batch(["one", "two"])

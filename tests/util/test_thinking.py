@@ -1,6 +1,6 @@
 import pytest
 
-from util.thinking import ThinkingSplitter, split_thinking
+from longtalk.util.llm.reasoning import ThinkingSplitter, split_thinking
 
 WHOLE = [
     ("<think>a < b</think>\n\nyes", "a < b", "yes"),

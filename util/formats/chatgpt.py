@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
-from util.formats.conversation import (
+from longtalk.util.formats.conversation import (
     ATTACHMENT,
     EMPTY_MESSAGE,
     REASONING,

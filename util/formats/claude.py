@@ -5,7 +5,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.messages.tool import ToolCall, tool_call
 
-from util.formats.conversation import (
+from longtalk.util._base.json import to_json
+from longtalk.util.formats.conversation import (
     ATTACHMENT,
     EMPTY_MESSAGE,
     MALFORMED_MESSAGE,
@@ -19,8 +20,7 @@ from util.formats.conversation import (
     role_name,
     skipping,
 )
-from util.history.records import text_of
-from util.jsontext import to_json
+from longtalk.util.log.records import text_of
 
 
 def read_conversation(fields: dict[str, Any], skipped: Skipped) -> Conversation:

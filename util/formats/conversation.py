@@ -11,14 +11,14 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from util.history.content import whole_message
-from util.history.head import State
-from util.history.log import Log
-from util.history.ported import MALFORMED
-from util.history.records import Marker, MessageRecord
-from util.history.session import Session
-from util.jsontext import to_json
-from util.notices import logger
+from longtalk.util._base.json import to_json
+from longtalk.util._base.logging import logger
+from longtalk.util.formats.langchain import MALFORMED
+from longtalk.util.history.history import Session
+from longtalk.util.log.content import whole_message
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.records import Marker, MessageRecord
+from longtalk.util.log.state import State
 
 Skipped = Counter[str]
 

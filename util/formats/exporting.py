@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
-from util.errors import UsageError
-from util.formats import lossless, markdown
-from util.history.content import whole_message
-from util.history.head import Head
-from util.history.log import Log
-from util.history.records import MessageRecord, text_of
-from util.history.view import read_tip, visible_backwards
-from util.jsontext import to_json
+from longtalk.util._base.json import to_json
+from longtalk.util.errors import UsageError
+from longtalk.util.formats import backup, markdown
+from longtalk.util.log.content import whole_message
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.reading import read_tip, visible_backwards
+from longtalk.util.log.records import MessageRecord, text_of
+from longtalk.util.log.state import Head
 
 
 def export_session(log: Log, format: str, out: BinaryIO) -> None:
@@ -43,7 +43,7 @@ def _openai(log: Log) -> Iterator[bytes]:
 def _openai_messages(log: Log) -> Iterator[dict[str, Any]]:
     from langchain_core.messages import convert_to_openai_messages
 
-    from util.history.entry import Entry
+    from longtalk.util.history.entry import Entry
 
     head = read_tip(log).head
     if head.state.system:
@@ -79,6 +79,6 @@ _WRITERS: dict[str, Callable[[Log], Iterator[bytes]]] = {
     "markdown": _markdown,
     "openai": _openai,
     "langchain": _langchain,
-    "lossless": lossless.write,
+    "lossless": backup.write,
 }
 FORMATS = tuple(_WRITERS)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from util.errors import FormatError, StorageError
-from util.formats.conversation import EMPTY, Conversation, Skipped
-from util.formats.files import begins_with, documents, reading
-from util.formats.lossless import Backup
-from util.formats.placing import Placer
-from util.formats.recognise import UNKNOWN, Recogniser
-from util.history.log import Store
-from util.history.view import read_tip
-from util.masking import mask_url
+from longtalk.util._base.secrets import mask_url
+from longtalk.util.errors import FormatError, StorageError
+from longtalk.util.formats.backup import Backup
+from longtalk.util.formats.conversation import EMPTY, Conversation, Skipped
+from longtalk.util.formats.recognise import UNKNOWN, Recogniser
+from longtalk.util.formats.session_ids import Placer
+from longtalk.util.formats.sources import begins_with, documents, reading
+from longtalk.util.log.protocol import Store
+from longtalk.util.log.reading import read_tip
 
 
 class Imported(NamedTuple):
@@ -76,6 +76,6 @@ def _conversations(source: str, skipped: Skipped) -> Generator[Conversation | Ba
             for document in each:
                 yield from Recogniser(document, skipped).conversations()
     else:
-        from util.formats.database import read_database  # SQLAlchemy is slow to load
+        from longtalk.util.formats.langchain_sql import read_database  # SQLAlchemy is slow to load
 
         yield from read_database(path or source, skipped)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from util.errors import FormatError
+from longtalk.util.errors import FormatError
 
 MAX_DEPTH = 200
 MAX_VALUE_CHARS = 128_000_000

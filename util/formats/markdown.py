@@ -10,9 +10,9 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from util.history.head import State
-from util.history.records import text_of
-from util.jsontext import to_json
+from longtalk.util._base.json import to_json
+from longtalk.util.log.records import text_of
+from longtalk.util.log.state import State
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from util.formats import chatgpt, claude, lossless
-from util.formats.conversation import EMPTY, Conversation, Skipped, as_text, read_time, skipping
-from util.formats.files import Document
-from util.formats.jsonstream import JsonStream
-from util.formats.lossless import Backup
-from util.formats.messages import add_messages, is_message
-from util.history.log import session_key
+from longtalk.util.formats import backup, chatgpt, claude
+from longtalk.util.formats.backup import Backup
+from longtalk.util.formats.conversation import EMPTY, Conversation, Skipped, as_text, read_time, skipping
+from longtalk.util.formats.jsonstream import JsonStream
+from longtalk.util.formats.openai import add_messages, is_message
+from longtalk.util.formats.sources import Document
+from longtalk.util.log.protocol import session_key
 
 UNKNOWN = "entry that is not a conversation"
 
@@ -41,8 +41,8 @@ class Recogniser:
             elif sign == "{":
                 fields: dict[str, Any] = {}
                 yield from self._object(fields)
-                if lossless.is_header(fields):
-                    yield from lossless.read(fields, stream, self._document.path, self._skipped)
+                if backup.is_header(fields):
+                    yield from backup.read(fields, stream, self._document.path, self._skipped)
                     return
             else:
                 raise stream.error(
@@ -79,7 +79,7 @@ class Recogniser:
             else:
                 fields[name] = stream.value()
                 stream.check_size(start)
-        if not holds_many and not lossless.is_header(fields):
+        if not holds_many and not backup.is_header(fields):
             yield from self._entry(fields)
 
     def _entry(self, value: Any) -> Iterator[Conversation]:

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from util.history.classes import FileSystemChatMessageHistory, InMemoryChatMessageHistory
-    from util.history.factory import create_history, open_history
-    from util.history.trim import trim_history
+    from longtalk.util.history.classes import FileSystemChatMessageHistory, InMemoryChatMessageHistory
+    from longtalk.util.history.factory import create_history, open_history
+    from longtalk.util.history.trim import trim_history
 
 __all__ = [
     "FileSystemChatMessageHistory",

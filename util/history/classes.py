@@ -11,15 +11,15 @@ from weakref import WeakValueDictionary
 from langchain_core.chat_history import BaseChatMessageHistory as BaseChatMessageHistory
 from langchain_core.messages import BaseMessage
 
-from util.errors import UsageError
-from util.history.copy import copy_log
-from util.history.erase import clear_log
-from util.history.log import Store, new_session_id
-from util.history.seeds import MessageLike, read_seeds
-from util.history.session import Session
-from util.history.stores import Location, is_json_path, open_store, user_store
-from util.history.stores.memory import MemoryStore
-from util.history.turn_lock import between_turns
+from longtalk.util.backends import Location, is_json_path, open_store, user_store
+from longtalk.util.backends.memory import MemoryStore
+from longtalk.util.errors import UsageError
+from longtalk.util.history.history import Session
+from longtalk.util.history.messages import MessageLike, read_seeds
+from longtalk.util.log.copying import copy_log
+from longtalk.util.log.erasing import clear_log
+from longtalk.util.log.protocol import Store, new_session_id
+from longtalk.util.log.turn_lock import between_turns
 
 # A history that was given no id lives only as long as someone holds it.
 _nameless: WeakValueDictionary[str, MemoryStore] = WeakValueDictionary()
@@ -107,7 +107,7 @@ class FileSystemChatMessageHistory(LoggedHistory):
         location = user_store(file_path, user_id) if user_id else file_path
         super().__init__(open_store("file", location), session_id)
         if file_path is not None and is_json_path(file_path):
-            from util.history.ported import adopt
+            from longtalk.util.formats.langchain import adopt
 
             adopt(Path(file_path).expanduser(), user_id, self._session)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, messages_from_dict
 
-from util.history.content import is_simple, whole_message
-from util.history.log import Log
-from util.history.records import MessageRecord, text_of
-from util.notices import logger
+from longtalk.util._base.logging import logger
+from longtalk.util.log.content import is_simple, whole_message
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.records import MessageRecord, text_of
 
 
 class Entry:

@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from util.errors import UsageError
-from util.history.classes import (
+from longtalk.util._base.logging import logger
+from longtalk.util._base.secrets import mask_url
+from longtalk.util.backends import Location
+from longtalk.util.errors import UsageError
+from longtalk.util.history.classes import (
     FileSystemChatMessageHistory,
     InMemoryChatMessageHistory,
     LoggedHistory,
     SQLChatMessageHistory,
 )
-from util.history.seeds import MessageLike
-from util.history.stores import Location
-from util.masking import mask_url
-from util.notices import logger
+from longtalk.util.history.messages import MessageLike
 
 
 def open_history(

@@ -12,13 +12,13 @@ from weakref import WeakValueDictionary
 
 from langchain_core.messages import BaseMessage
 
-from util.errors import UsageError
-from util.history.classes import BaseChatMessageHistory, LoggedHistory
-from util.history.erase import clear_log
-from util.history.log import new_session_id
-from util.history.seeds import read_seeds
-from util.history.session import Session
-from util.history.stores.memory import MemoryStore
+from longtalk.util.backends.memory import MemoryStore
+from longtalk.util.errors import UsageError
+from longtalk.util.history.classes import BaseChatMessageHistory, LoggedHistory
+from longtalk.util.history.history import Session
+from longtalk.util.history.messages import read_seeds
+from longtalk.util.log.erasing import clear_log
+from longtalk.util.log.protocol import new_session_id
 
 AnyHistory = BaseChatMessageHistory | list[Any]
 HistorySource = AnyHistory | Callable[[str], AnyHistory]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage, trim_messages
 
-from util.errors import UsageError
-from util.history.classes import LoggedHistory
-from util.history.entry import Entry
-from util.history.mirror import AnyHistory, messages_of, session_of
-from util.history.session import Session
-from util.history.turn_lock import between_turns
+from longtalk.util.errors import UsageError
+from longtalk.util.history.classes import LoggedHistory
+from longtalk.util.history.entry import Entry
+from longtalk.util.history.history import Session
+from longtalk.util.history.mirror import AnyHistory, messages_of, session_of
+from longtalk.util.log.turn_lock import between_turns
 
 
 def trim_history(history: AnyHistory, max_messages: int = 20) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from util.recall.index import FIELDS, Indexed, Passage, read_passages, read_postings
+from longtalk.util.recall.index import FIELDS, Indexed, Passage, read_passages, read_postings
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]

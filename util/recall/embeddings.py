@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from langchain_core.embeddings import Embeddings
 
-from util.errors import ModelError, UsageError
-from util.folders import model_folder
-from util.notices import logger
-from util.recall.terms import CJK
+from longtalk.util._base.folders import model_folder
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import ModelError, UsageError
+from longtalk.util.recall.terms import CJK
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 DIMENSIONS = 384

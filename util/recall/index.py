@@ -17,14 +17,14 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
-from util.history.content import whole_text
-from util.history.head import Span
-from util.history.log import Log
-from util.history.records import Marker, MessageRecord, Record
-from util.notices import report_progress
-from util.recall.database import Database
-from util.recall.passages import passages, rough_tokens
-from util.recall.terms import name_term, terms
+from longtalk.util._base.logging import report_progress
+from longtalk.util.log.content import whole_text
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.records import Marker, MessageRecord, Record
+from longtalk.util.log.state import Span
+from longtalk.util.recall.index_file import Database
+from longtalk.util.recall.passages import passages, rough_tokens
+from longtalk.util.recall.terms import name_term, terms
 
 BLOCK = 2048
 BATCH = 2048  # passages in one transaction, so that a rebuild never keeps others waiting for long

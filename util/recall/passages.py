@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from util.recall.terms import UNSPACED
+from longtalk.util.recall.terms import UNSPACED
 
 PASSAGE_TOKENS = 200
 MOST_TOKENS = 1_000_000

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from util.recall.index import checksum
-from util.recall.terms import STOP_CHARACTERS, UNSPACED, ends, is_follow_up, keywords, located_terms
+from longtalk.util.recall.index import checksum
+from longtalk.util.recall.terms import STOP_CHARACTERS, UNSPACED, ends, is_follow_up, keywords, located_terms
 
 MOST_TERMS = 64
 PREVIOUS_TURN = 2  # in a follow-up it counts as this many words at most, however long it was

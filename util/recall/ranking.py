@@ -10,10 +10,10 @@ from datetime import date
 import numpy as np
 from numpy.typing import NDArray
 
-from util.recall.corpus import Corpus, Floats, Integers, run_bounds
-from util.recall.dates import named_periods
-from util.recall.index import MINUTES_A_DAY, Passage, checksum
-from util.recall.query import Query
+from longtalk.util.recall.corpus import Corpus, Floats, Integers, run_bounds
+from longtalk.util.recall.dates import named_periods
+from longtalk.util.recall.index import MINUTES_A_DAY, Passage, checksum
+from longtalk.util.recall.query import Query
 
 WEIGHTS = {
     "match": 3.0,  # its best passage has the question's words (BM25) or, with embeddings, its meaning

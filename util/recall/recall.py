@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from util.history.log import Log
-from util.recall.corpus import Corpus
-from util.recall.database import Database, with_database
-from util.recall.excerpts import Excerpts as Excerpts
-from util.recall.excerpts import fit
-from util.recall.index import catch_up
-from util.recall.query import Query
-from util.recall.ranking import named_speakers, rank
-from util.recall.search import Hit, search_log
-from util.recall.vectors import Meaning
+from longtalk.util.log.protocol import Log
+from longtalk.util.recall.corpus import Corpus
+from longtalk.util.recall.index import catch_up
+from longtalk.util.recall.index_file import Database, with_database
+from longtalk.util.recall.query import Query
+from longtalk.util.recall.quoting import Excerpts as Excerpts
+from longtalk.util.recall.quoting import fit
+from longtalk.util.recall.ranking import named_speakers, rank
+from longtalk.util.recall.search import Hit, search_log
+from longtalk.util.recall.vectors import Meaning
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings

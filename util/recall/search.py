@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from util.errors import StorageError
-from util.history.content import whole_text
-from util.history.head import within
-from util.history.log import Log, Store
-from util.history.view import message_at
-from util.notices import logger, report_progress
-from util.recall.database import Database, with_database
-from util.recall.index import FIELDS, Indexed, Passage, catch_up, read_passages, read_postings
-from util.recall.snippets import Range, highlights, snippet
-from util.recall.terms import search_terms
+from longtalk.util._base.logging import logger, report_progress
+from longtalk.util.errors import StorageError
+from longtalk.util.log.content import whole_text
+from longtalk.util.log.protocol import Log, Store
+from longtalk.util.log.reading import message_at
+from longtalk.util.log.state import within
+from longtalk.util.recall.index import FIELDS, Indexed, Passage, catch_up, read_passages, read_postings
+from longtalk.util.recall.index_file import Database, with_database
+from longtalk.util.recall.snippets import Range, highlights, snippet
+from longtalk.util.recall.terms import search_terms
 
 EXCERPT_CHARACTERS = 300
 MANY_SESSIONS = 50  # indexing more than these shows progress

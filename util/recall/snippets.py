@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from util.recall.terms import located_terms
+from longtalk.util.recall.terms import located_terms
 
 Range = tuple[int, int]
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 
-from Stemmer import Stemmer
+import snowballstemmer
 
 _CJK = (
     "\u1100-\u11ff\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -114,5 +114,6 @@ def _stem(word: str) -> str:
     plain = _ACCENT.sub("", unicodedata.normalize("NFKD", word)).casefold()
     if len(plain) > _LONGEST_STEMMED:
         return plain
-    stem: str = Stemmer("english", 0).stemWord(plain)  # a Stemmer is cheap, and can't be shared by threads
+    # A stemmer is cheap to make, and threads can't share one.
+    stem: str = snowballstemmer.stemmer("english").stemWord(plain)
     return stem

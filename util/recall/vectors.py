@@ -10,14 +10,14 @@ from weakref import finalize
 import numpy as np
 from numpy.typing import NDArray
 
-from util.errors import LongtalkError
-from util.history.content import whole_text
-from util.history.log import Log
-from util.history.view import message_at
-from util.notices import logger, report_progress
-from util.recall.corpus import Corpus, Floats, Integers
-from util.recall.database import Database
-from util.recall.index import checksum
+from longtalk.util._base.logging import logger, report_progress
+from longtalk.util.errors import LongtalkError
+from longtalk.util.log.content import whole_text
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.reading import message_at
+from longtalk.util.recall.corpus import Corpus, Floats, Integers
+from longtalk.util.recall.index import checksum
+from longtalk.util.recall.index_file import Database
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings

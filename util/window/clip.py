@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from util.history.content import kept_ends
-from util.history.entry import Entry
-from util.history.records import text_of
-from util.window.count import Meter
-from util.window.plain import encodable, joined, plain
-from util.window.repair import speaker
+from longtalk.util.history.entry import Entry
+from longtalk.util.log.content import kept_ends
+from longtalk.util.log.records import text_of
+from longtalk.util.window.adapt import encodable, joined, plain
+from longtalk.util.window.repair import speaker
+from longtalk.util.window.tokens import Meter
 
 DEFAULT_CLIP_CHARS = 10_000
 REFERENCE_CHARS = 320

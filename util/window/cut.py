@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage, SystemMessage, trim_messages
 
-from util.errors import BudgetError
-from util.history.entry import Entry
-from util.window.clip import Clipper, Shown
-from util.window.count import Meter
-from util.window.repair import is_plain_dialogue, repair
+from longtalk.util.errors import BudgetError
+from longtalk.util.history.entry import Entry
+from longtalk.util.window.clip import Clipper, Shown
+from longtalk.util.window.repair import is_plain_dialogue, repair
+from longtalk.util.window.tokens import Meter
 
 FILL_AFTER_JUMP = 0.6
 # A jump by count leaves at least this many messages, or a small max_messages would leave no memory at all.

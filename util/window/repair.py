@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from util.window.plain import Content, joined, signed
+from longtalk.util.window.adapt import Content, joined, signed
 
 INTERRUPTED = "The call was interrupted, and gave no result."
 OPENING = "(The conversation begins.)"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from util.errors import UsageError
+from longtalk.util.errors import UsageError
 
 SUMMARY_SHARE = 0.15
 LARGEST_SUMMARY = 1200

@@ -2,9 +2,9 @@
 
 import time
 
-from app.cli.terminal.columns import shorten, width_of
-from app.cli.terminal.harmless import one_line
-from app.cli.terminal.stream import Stream
+from longtalk.app.cli.terminal.columns import shorten, width_of
+from longtalk.app.cli.terminal.escaping import one_line
+from longtalk.app.cli.terminal.stream import Stream
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _SPINS_PER_SECOND = 12

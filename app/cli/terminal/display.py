@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import ClassVar
 from weakref import WeakSet
 
-from app.cli.terminal.stream import Stream
+from longtalk.app.cli.terminal.stream import Stream
 
 _FRAME_SECONDS = 1 / 25
 _ERASE_ROW = "\r\x1b[2K"

@@ -19,9 +19,9 @@ from prompt_toolkit.output import ColorDepth, Output, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.utils import is_dumb_terminal
 
-from app.cli.terminal.columns import shorten
-from app.cli.terminal.display import OpenPrompt
-from app.cli.terminal.harmless import one_line
+from longtalk.app.cli.terminal.columns import shorten
+from longtalk.app.cli.terminal.display import OpenPrompt
+from longtalk.app.cli.terminal.escaping import one_line
 
 # No finger follows Enter with another key this quickly, so whatever does was pasted.
 _PASTE_GAP_SECONDS = 0.01

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from app.cli.terminal.display import Display, undisturbed
-from app.cli.terminal.stream import Stream
+from longtalk.app.cli.terminal.display import Display, undisturbed
+from longtalk.app.cli.terminal.stream import Stream
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -42,7 +42,7 @@ class _Rendered:
     """Markdown: finished rows go to the scrollback, and the rest stay live."""
 
     def __init__(self, display: Display, stream: Stream, margin: str = "", style: str = "") -> None:
-        from app.cli.terminal.markdown.blocks import MarkdownStream
+        from longtalk.app.cli.terminal.markdown.blocks import MarkdownStream
 
         self._display = display
         self._stream = stream

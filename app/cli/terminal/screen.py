@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from app.cli.terminal.activity import Activity
-from app.cli.terminal.columns import align, shorten
-from app.cli.terminal.display import Display, OpenPrompt, undisturbed
-from app.cli.terminal.harmless import harmless, one_line
-from app.cli.terminal.reply import Reply
-from app.cli.terminal.stream import Stream
-from util.notices import logger
+from longtalk.app.cli.terminal.activity import Activity
+from longtalk.app.cli.terminal.columns import align, shorten
+from longtalk.app.cli.terminal.display import Display, OpenPrompt, undisturbed
+from longtalk.app.cli.terminal.escaping import harmless, one_line
+from longtalk.app.cli.terminal.reply import Reply
+from longtalk.app.cli.terminal.stream import Stream
+from longtalk.util._base.logging import logger
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -8,7 +8,7 @@ import sys
 from functools import cached_property
 from typing import TYPE_CHECKING, TextIO
 
-from app.cli.terminal.harmless import harmless
+from longtalk.app.cli.terminal.escaping import harmless
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -13,11 +13,11 @@ import numpy as np
 from gguf import GGMLQuantizationType as Precision
 from numpy.typing import NDArray
 
-from app.models.embedded.vocabulary import Vocabulary, read_vocabulary
-from app.models.embedded.weights import Tensor, list_tensors
-from util.encoding import decode
-from util.errors import FormatError, LongtalkError, ModelError
-from util.notices import report_progress
+from longtalk.app.models.embedded.vocabulary import Vocabulary, read_vocabulary
+from longtalk.app.models.embedded.weights import Tensor, list_tensors
+from longtalk.util._base.encoding import decode
+from longtalk.util._base.logging import report_progress
+from longtalk.util.errors import FormatError, LongtalkError, ModelError
 
 DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")

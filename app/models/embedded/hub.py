@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from util.errors import ModelError
-from util.notices import report_progress
+from longtalk.util._base.logging import report_progress
+from longtalk.util.errors import ModelError
 
 ANSWER_SECONDS = 8.0
 _WORTH_A_PROGRESS_BAR = 10_000_000

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from pathlib import Path
 
-from app.models.embedded.header import read_header
-from app.models.embedded.sources import find_model
-from util.errors import FormatError, LongtalkError, ModelError, UsageError
-from util.notices import logger
+from longtalk.app.models.embedded.header import read_header
+from longtalk.app.models.embedded.sources import find_model
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import FormatError, LongtalkError, ModelError, UsageError
 
 # A CPU reads a prompt slowly, and a resumed session has to be read whole. Tool schemas need the extra room.
 DEFAULT_WINDOW = 2048

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from app.models.embedded import hub
-from util.errors import ModelError, StorageError, UsageError
-from util.folders import model_folder
-from util.notices import logger
+from longtalk.app.models.embedded import hub
+from longtalk.util._base.folders import model_folder
+from longtalk.util._base.logging import logger
+from longtalk.util.errors import ModelError, StorageError, UsageError
 
 DEFAULT_REPO, DEFAULT_FILE = "Qwen/Qwen3-0.6B-GGUF", "Qwen3-0.6B-Q8_0.gguf"
 FALLBACK_REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -104,7 +104,7 @@ def _from_repo(repo: str, file: str | None = None) -> Path:
 
 
 def _convert_repo(repo: str, offered: list[str], downloads: Path) -> Path:
-    from app.models.embedded import convert
+    from longtalk.app.models.embedded import convert
 
     weights = [name for name in offered if convert.WEIGHTS.fullmatch(name)]
     if not weights:
@@ -124,7 +124,7 @@ def _convert_repo(repo: str, offered: list[str], downloads: Path) -> Path:
 def _from_folder(source: Path) -> Path:
     if file := _best_gguf(path.name for path in source.iterdir()):
         return source / file
-    from app.models.embedded import convert
+    from longtalk.app.models.embedded import convert
 
     inputs = sorted(
         path

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from util.errors import FormatError
+from longtalk.util.errors import FormatError
 
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from longtalk.util.history import create_history
 from tests.support.command import sent
 from tests.support.server import Call, Failure, MockServer, Reply
-from util.history import create_history
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-stream"]])

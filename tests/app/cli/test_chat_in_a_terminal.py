@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from longtalk.util.history import create_history, open_history
+from longtalk.util.memory import Memory
 from tests.support.command import COMMAND, sent
 from tests.support.messages import texts
 from tests.support.server import Failure, MockServer, Reply
 from tests.support.terminal import Terminal
-from util.history import create_history, open_history
-from util.memory import Memory
 
 
 def test_a_chat_with_a_paste_chinese_ctrl_c_undo_and_a_resume(endpoint):

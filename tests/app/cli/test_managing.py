@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from langchain_core.messages import messages_from_dict
 
+from longtalk.util.history import FileSystemChatMessageHistory, create_history, open_history
 from tests.support.command import COMMAND, sent
 from tests.support.messages import small_talk
 from tests.support.stores import on_lasting_stores
-from util.history import FileSystemChatMessageHistory, create_history, open_history
 
 DINNER = [("human", "红烧肉怎么做"), ("ai", "小火慢炖。 \x1b[2J[bold]")]
 

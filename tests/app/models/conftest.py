@@ -1,7 +1,7 @@
 import pytest
 
-from app.models.connect import connect
-from app.models.endpoint import Endpoint
+from longtalk.app.models.connect import connect
+from longtalk.app.models.endpoint import Endpoint
 from tests.support.server import MockServer
 
 

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.models import configured_model
-from app.models.connect import connect, connect_embeddings
-from app.models.endpoint import Endpoint, resolve
-from app.settings import load_settings
+from longtalk.app.models import configured_model
+from longtalk.app.models.connect import connect, connect_embeddings
+from longtalk.app.models.endpoint import Endpoint, resolve
+from longtalk.app.settings import load_settings
+from longtalk.util.errors import ModelError, UsageError
 from tests.support.server import Failure, MockServer, embed
-from util.errors import ModelError, UsageError
 
 LOADED = {
     "key": "m",
@@ -156,7 +156,7 @@ def test_the_embedded_model_brings_its_abilities(server, monkeypatch):
             base_url=server.url, api_key="random", name=source, can_summarise=True, **abilities
         )
 
-    monkeypatch.setitem(sys.modules, "app.models.embedded", SimpleNamespace(serve=serve))
+    monkeypatch.setitem(sys.modules, "longtalk.app.models.embedded", SimpleNamespace(serve=serve))
     model = connect(Endpoint("local", "tiny.gguf"), 2048)
     model.invoke("Hi")
     assert model.profile == {"max_input_tokens": 2048, "tool_calling": False}

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from app.models.endpoint import Endpoint, resolve
-from app.models.presets import PRESETS
-from app.settings import load_settings
-from util.errors import UsageError
+from longtalk.app.models.endpoint import Endpoint, resolve
+from longtalk.app.models.presets import PRESETS
+from longtalk.app.settings import load_settings
+from longtalk.util.errors import UsageError
 
 MINE, THEIRS = "http://mine.invalid/v1", "http://theirs.invalid/v1"
 OPENAI, DEEPSEEK, OLLAMA = (PRESETS[name].base_url for name in ("openai", "deepseek", "ollama"))

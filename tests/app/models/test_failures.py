@@ -10,12 +10,10 @@ from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_openai import ChatOpenAI
 
-from app.models import clients
-from app.models.connect import connect
-from app.models.endpoint import Endpoint
-from app.models.failures import check_reply, explain
-from tests.support.server import Call, Events, Failure, Reply
-from util.errors import (
+from longtalk.app.models import clients
+from longtalk.app.models.connect import connect
+from longtalk.app.models.endpoint import Endpoint
+from longtalk.util.errors import (
     ContentRefusedError,
     ContextOverflowError,
     EmptyReplyError,
@@ -25,6 +23,8 @@ from util.errors import (
     ToolsRefusedError,
     TransientModelError,
 )
+from longtalk.util.llm.failures import check_reply, explain
+from tests.support.server import Call, Events, Failure, Reply
 
 
 def error(status, message, /, **fields):
@@ -309,6 +309,6 @@ def test_text_or_a_tool_call_is_an_answer(server, model, reply):
 
 
 def test_the_light_modules_import_no_client_library():
-    code = "import sys, app.models.failures, util.limits, app.models.endpoint; print(*sys.modules)"
+    code = "import sys, util.llm.failures, util.llm.limits, app.models.endpoint; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"openai", "langchain_core", "pydantic", "dotenv"} & set(loaded.split())

@@ -3,9 +3,9 @@ import os
 import pytest
 from langchain_core.language_models import FakeListChatModel
 
-from app.models.connect import connect
-from app.models.endpoint import Endpoint
-from util.limits import context_window, default_budget, remember_limit, request_limit
+from longtalk.app.models.connect import connect
+from longtalk.app.models.endpoint import Endpoint
+from longtalk.util.llm.limits import context_window, default_budget, remember_limit, request_limit
 
 
 def fake(window=None):

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from util.formats.importing import import_sessions
-from util.history.stores import open_store
+from longtalk.util.backends import open_store
+from longtalk.util.formats.importing import import_sessions
 
 
 @pytest.fixture

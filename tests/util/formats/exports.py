@@ -1,6 +1,6 @@
 """Small histories in the shapes that other programs write."""
 
-from util.history.session import Session
+from longtalk.util.history.history import Session
 
 MAY_2024 = 1_715_774_400
 

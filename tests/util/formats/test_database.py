@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
+from longtalk.util.errors import FormatError
+from longtalk.util.formats.importing import import_sessions
 from tests.support.stores import on_stores
 from tests.util.formats.exports import langchain, texts_of
-from util.errors import FormatError
-from util.formats.importing import import_sessions
 
 pytestmark = on_stores("memory")
 
@@ -77,7 +77,7 @@ def test_what_langchain_community_wrote_is_imported_in_silence(place, tmp_path):
         "History('ann', connection=sys.argv[1]).add_user_message('Hi')"
     )
     result = run(
-        "from util.formats.importing import import_sessions; from util.history.stores import open_store;"
+        "from longtalk.util.formats.importing import import_sessions; from longtalk.util.backends import open_store;"
         "print(*import_sessions(sys.argv[1], open_store('memory')).imported[0])"
     )
     assert (result.stdout, result.stderr) == ("ann Hi 1\n", "")

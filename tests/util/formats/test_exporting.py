@@ -8,16 +8,16 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, messages_from_dict
 from markdown_it import MarkdownIt
 
+from longtalk.util.backends import open_store
+from longtalk.util.errors import FormatError, StorageError, UsageError
+from longtalk.util.formats.exporting import export_session
+from longtalk.util.formats.importing import import_sessions
+from longtalk.util.history.history import Session
+from longtalk.util.log.copying import copy_log
+from longtalk.util.log.state import Summary
 from tests.support.messages import call, result
 from tests.support.stores import on_stores
 from tests.util.formats.exports import messages_of, snapshot, texts_of
-from util.errors import FormatError, StorageError, UsageError
-from util.formats.exporting import export_session
-from util.formats.importing import import_sessions
-from util.history.copy import copy_log
-from util.history.head import Summary
-from util.history.session import Session
-from util.history.stores import open_store
 
 LARGE = "红烧肉\0 " * 30_000
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from longtalk.util.errors import FormatError
+from longtalk.util.formats import jsonstream, sources
+from longtalk.util.formats.importing import import_sessions
 from tests.support.stores import on_stores
 from tests.util.formats.exports import chatgpt, langchain, langchain_js, openai
-from util.errors import FormatError
-from util.formats import files, jsonstream
-from util.formats.importing import import_sessions
 
 pytestmark = on_stores("memory")
 
@@ -52,7 +52,7 @@ def test_names_in_a_zip_are_never_written_to(bring, tmp_path):
 
 
 def test_progress_rises_to_its_end(bring, caplog, monkeypatch):
-    monkeypatch.setattr(files, "PIECE_BYTES", 100)
+    monkeypatch.setattr(sources, "PIECE_BYTES", 100)
     with caplog.at_level(logging.INFO, "longtalk"):
         bring([chatgpt("a", "b")])
     done, totals = zip(*(record.progress[1:] for record in caplog.records), strict=True)
@@ -93,14 +93,14 @@ def test_a_missing_file_is_named(store):
 
 
 def test_too_large_a_source_is_refused_before_it_is_read(bring, monkeypatch):
-    monkeypatch.setattr(files, "MAX_BYTES", 100)
+    monkeypatch.setattr(sources, "MAX_BYTES", 100)
     with pytest.raises(FormatError, match="in parts"):
         bring(zipped(EXPORT))
 
 
 @pytest.mark.parametrize("large", [[chatgpt("x" * 5000)], chatgpt(*"x" * 50), openai(*"x" * 200)])
 def test_the_size_limit_is_on_a_conversation_not_on_the_file(bring, monkeypatch, large):
-    monkeypatch.setattr(files, "PIECE_BYTES", 100)
+    monkeypatch.setattr(sources, "PIECE_BYTES", 100)
     monkeypatch.setattr(jsonstream, "MAX_VALUE_CHARS", 2000)
     many = {"conversations": [chatgpt("a", key=f"k{number}") for number in range(30)]}
     sessions = {"": {f"s{number}": langchain_js("a")[""]["s1"] for number in range(60)}}

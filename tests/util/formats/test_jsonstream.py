@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from util.errors import FormatError
-from util.formats.jsonstream import JsonStream
+from longtalk.util.errors import FormatError
+from longtalk.util.formats.jsonstream import JsonStream
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),

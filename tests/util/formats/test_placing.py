@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from langchain_core.messages import HumanMessage
 
+from longtalk.util.errors import FormatError
+from longtalk.util.formats.importing import import_sessions
+from longtalk.util.history.history import Session
+from longtalk.util.log.erasing import delete_log
 from tests.support.stores import on_stores
 from tests.util.formats.exports import chatgpt, langchain_js, openai, snapshot, texts_of
-from util.errors import FormatError
-from util.formats.importing import import_sessions
-from util.history.erase import delete_log
-from util.history.session import Session
 
 
 def test_a_second_run_changes_nothing_whatever_the_user_did_meanwhile(bring, store):

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import pytest
 
+from longtalk.util.formats.importing import import_sessions
 from tests.support.stores import on_stores
 from tests.util.formats.exports import (
     MAY_2024,
@@ -17,7 +18,6 @@ from tests.util.formats.exports import (
     openai,
     texts_of,
 )
-from util.formats.importing import import_sessions
 
 pytestmark = on_stores("memory")
 

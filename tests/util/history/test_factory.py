@@ -3,15 +3,15 @@ import warnings
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
-from tests.support.messages import call, result, texts
-from util.errors import UsageError
-from util.history import (
+from longtalk.util.errors import UsageError
+from longtalk.util.history import (
     FileSystemChatMessageHistory,
     InMemoryChatMessageHistory,
     create_history,
     open_history,
     trim_history,
 )
+from tests.support.messages import call, result, texts
 
 
 def test_the_factory_gives_the_class_for_each_storage(tmp_path):

@@ -9,10 +9,10 @@ import pytest
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
 
+from longtalk.util.backends import open_store
+from longtalk.util.errors import UsageError
+from longtalk.util.history import InMemoryChatMessageHistory, trim_history
 from tests.support.messages import texts
-from util.errors import UsageError
-from util.history import InMemoryChatMessageHistory, trim_history
-from util.history.stores import open_store
 
 TURNS = [("human", "q1"), ("ai", "a1"), ("human", "q2"), ("ai", "a2")]
 

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from longtalk.util._base import files
+from longtalk.util.errors import FormatError, StorageError
+from longtalk.util.history import FileSystemChatMessageHistory
 from tests.support.messages import texts
-from util.errors import FormatError, StorageError
-from util.history import FileSystemChatMessageHistory
-from util.history.stores import disk
 
 
 def said(*lines):
@@ -100,7 +100,7 @@ def test_a_full_disk_leaves_nothing_that_looks_adopted(source, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(disk, "write_synced", full)
+        patch.setattr(files, "write_synced", full)
         with pytest.raises(StorageError, match="No space"):
             FileSystemChatMessageHistory(source, "dinner")
     assert len(FileSystemChatMessageHistory(source, "dinner").messages) == 2
@@ -109,7 +109,7 @@ def test_a_full_disk_leaves_nothing_that_looks_adopted(source, monkeypatch):
 def test_two_processes_adopt_the_messages_once(source):
     source.write_text(json.dumps(said(*map(str, range(3000)))))
     script = (
-        "import sys; from util.history import FileSystemChatMessageHistory as History;"
+        "import sys; from longtalk.util.history import FileSystemChatMessageHistory as History;"
         "print(flush=True); sys.stdin.read(); History(sys.argv[1], 'any').add_user_message('more')"
     )
     command = [sys.executable, "-c", script, source]

@@ -1,8 +1,8 @@
 import pytest
 
-from util.history import create_history
-from util.history.mirror import session_of
-from util.recall.recall import Recall
+from longtalk.util.history import create_history
+from longtalk.util.history.mirror import session_of
+from longtalk.util.recall.recall import Recall
 
 SMALL_TALK = (
     "The weather stayed grey all morning.",

@@ -3,9 +3,9 @@ import sys
 import pytest
 from langchain_core.embeddings import Embeddings
 
-from util.errors import UsageError
-from util.recall import vectors
-from util.recall.embeddings import LocalEmbeddings
+from longtalk.util.errors import UsageError
+from longtalk.util.recall import vectors
+from longtalk.util.recall.embeddings import LocalEmbeddings
 
 PETS, FOOD = ("puppy", "dog"), ("soup", "supper")
 
@@ -103,7 +103,7 @@ def test_local_embeddings_name_their_extra(monkeypatch):
 
 
 def test_local_embeddings_leave_chinese_to_words(chat, monkeypatch, caplog):
-    monkeypatch.setattr("util.recall.embeddings._load", refuse)
+    monkeypatch.setattr("longtalk.util.recall.embeddings._load", refuse)
     chat.say("我喜欢红烧肉").chatter()
     assert chat.recalled("红烧肉", embeddings=LocalEmbeddings()) == chat.recalled("红烧肉") != ""
     assert not caplog.messages

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import pytest
 
+from longtalk.util.history import trim_history
+from longtalk.util.history.mirror import session_of
+from longtalk.util.log.erasing import delete_log
+from longtalk.util.recall import index
+from longtalk.util.recall.recall import Recall
+from longtalk.util.recall.search import search_store
 from tests.support.processes import open_at, together
-from util.history import trim_history
-from util.history.erase import delete_log
-from util.history.mirror import session_of
-from util.recall import index
-from util.recall.recall import Recall
-from util.recall.search import search_store
 
 
 def sql(chat, statement):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, ToolMessage
 
-from util.recall import passages
+from longtalk.util.recall import passages
 
 
 def said(text, time="2024-03-01T10:00:00", role="human", name=None):

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from util.recall.search import search_store
-from util.recall.terms import is_follow_up
+from longtalk.util.recall.search import search_store
+from longtalk.util.recall.terms import is_follow_up
 
 
 def marked(chat, query):
@@ -77,7 +77,7 @@ def test_a_search_of_one_session_goes_on_to_partial_matches_the_rarest_first(cha
 def test_searching_imports_nothing_heavy(on_disk, tmp_path):
     on_disk().say("kiln")
     script = (
-        "import sys; from util.history.stores import open_store; from util.recall.search import search_store;"
+        "import sys; from longtalk.util.backends import open_store; from longtalk.util.recall.search import search_store;"
         "assert search_store(open_store('file', sys.argv[1]), 'kiln', 1);"
         "print([name for name in ('langchain_core', 'numpy', 'sqlalchemy') if name in sys.modules])"
     )

@@ -7,9 +7,9 @@ import random
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
+from longtalk.util.history import create_history, open_history
+from longtalk.util.memory import Memory
 from tests.support.messages import call, result, small_talk, texts
-from util.history import create_history, open_history
-from util.memory import Memory
 
 LOG = "".join(f"line {number}: all is well\n" for number in range(90_000))
 READ_OUTPUT = Memory([]).history_tools()[:1]

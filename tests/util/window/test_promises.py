@@ -7,13 +7,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
-from app.chain import create_chain
+from longtalk.app.chain import create_chain
+from longtalk.util.backends.file import backend as file
+from longtalk.util.history import create_history, open_history
+from longtalk.util.memory import Memory
 from tests.support.messages import small_talk
 from tests.support.models import ScriptedModel, prompt_text
 from tests.support.wire import faults_of, reused_share
-from util.history import create_history, open_history
-from util.history.stores import file
-from util.memory import Memory
 
 UNITS = ["word ", "汉字", "line\n", "😀", "\ud800", "\0", " ", "<|endoftext|>"]
 text = st.builds(str.__mul__, st.sampled_from(UNITS), st.sampled_from([0, 1, 3, 40, 400, 20_000]))

@@ -2,9 +2,9 @@
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
+from longtalk.util.memory import Memory
 from tests.support.messages import call, result, texts
 from tests.support.wire import faults_of
-from util.memory import Memory
 
 U, A = HumanMessage, AIMessage
 

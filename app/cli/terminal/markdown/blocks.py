@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from rich.text import Text
 
-from app.cli.terminal.harmless import harmless
-from app.cli.terminal.markdown.code import CodeBlock
-from app.cli.terminal.markdown.inline import render_inline
-from app.cli.terminal.markdown.tables import Table
-from app.cli.terminal.markdown.wrapping import wrap
+from longtalk.app.cli.terminal.escaping import harmless
+from longtalk.app.cli.terminal.markdown.code import CodeBlock
+from longtalk.app.cli.terminal.markdown.inline import render_inline
+from longtalk.app.cli.terminal.markdown.tables import Table
+from longtalk.app.cli.terminal.markdown.wrapping import wrap
 
 _LINE_START = re.compile(
     r"(?P<quotes>(?: {0,3}> ?)*)(?P<indent> *)"

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.text import Text
 
-from app.cli.terminal.harmless import harmless
+from longtalk.app.cli.terminal.escaping import harmless
 
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 # CommonMark wants a space beside punctuation, so it misses the bold in **注意：**这样.

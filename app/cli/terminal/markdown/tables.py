@@ -5,9 +5,9 @@ from itertools import zip_longest
 
 from rich.text import Text
 
-from app.cli.terminal.columns import GAP, squeeze
-from app.cli.terminal.markdown.inline import render_inline
-from app.cli.terminal.markdown.wrapping import wrap
+from longtalk.app.cli.terminal.columns import GAP, squeeze
+from longtalk.app.cli.terminal.markdown.inline import render_inline
+from longtalk.app.cli.terminal.markdown.wrapping import wrap
 
 _DIVIDER = re.compile(r"(?<!\\)\|")
 # Models use <br> in cells, where Markdown has no line break. In code it is meant as it stands.

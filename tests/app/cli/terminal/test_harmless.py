@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.cli.terminal.harmless import harmless
+from longtalk.app.cli.terminal.escaping import harmless
 
 any_text = st.text(st.characters(max_codepoint=0xFF) | st.characters(exclude_categories=()))
 

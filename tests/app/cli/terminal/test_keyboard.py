@@ -8,8 +8,8 @@ from tests.support.terminal import Terminal
 CHAT = """
 import sys, threading, time
 from pathlib import Path
-from app.cli.terminal.keyboard import Keyboard
-from app.cli.terminal.screen import Screen
+from longtalk.app.cli.terminal.keyboard import Keyboard
+from longtalk.app.cli.terminal.screen import Screen
 
 def wait_for_go():
     while not Path("go").exists():

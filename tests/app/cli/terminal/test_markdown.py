@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.cli.terminal.markdown.blocks import MarkdownStream
+from longtalk.app.cli.terminal.markdown.blocks import MarkdownStream
 
 
 def rendered(*chunks, width=40):

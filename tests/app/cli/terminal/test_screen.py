@@ -4,14 +4,14 @@ import subprocess
 import sys
 from textwrap import dedent
 
-from app.cli.terminal.screen import Screen
+from longtalk.app.cli.terminal.screen import Screen
+from longtalk.util._base.logging import logger, report_progress
 from tests.support.terminal import Terminal
-from util.notices import logger, report_progress
 
 PRELUDE = """
 import sys, time
-from app.cli.terminal.screen import Screen
-from util.notices import logger, report_progress
+from longtalk.app.cli.terminal.screen import Screen
+from longtalk.util._base.logging import logger, report_progress
 screen = Screen()
 def wait_for_key():
     sys.stdin.read(1)

@@ -2,10 +2,10 @@ import threading
 
 import pytest
 
-from app.models.embedded import convert, server
+from longtalk.app.models.embedded import convert, server
+from longtalk.util._base.folders import model_folder
 from tests.app.models.embedded.mock_hub import MockHub
 from tests.app.models.embedded.tiny import write_model
-from util.folders import model_folder
 
 
 @pytest.fixture

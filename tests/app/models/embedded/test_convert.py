@@ -1,9 +1,9 @@
 import gguf
 import pytest
 
-from app.models.embedded import serve
+from longtalk.app.models.embedded import serve
+from longtalk.util.errors import FormatError, ModelError
 from tests.app.models.embedded.tiny import BYTE_LEVEL, write_model
-from util.errors import FormatError, ModelError
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -37,7 +37,7 @@ def test_an_interrupted_conversion_leaves_no_model_behind(tmp_path, cache, monke
 
     source = str(write_model(tmp_path / "tiny"))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("app.models.embedded.convert.report_progress", interrupt)
+        patch.setattr("longtalk.app.models.embedded.convert.report_progress", interrupt)
         serve(source)
     assert {path.name for path in cache.glob("*/*")} <= {"lock"}
     assert serve(source).name == "tiny"

@@ -4,12 +4,16 @@ import sys
 
 import pytest
 
-from app.models.embedded import serve
+from longtalk.app.models.embedded import serve
+from longtalk.util.errors import ModelError, StorageError
 from tests.app.models.embedded.tiny import write_model
-from util.errors import ModelError, StorageError
 
 QWEN, SMOL = "Qwen/Qwen3-0.6B-GGUF", "HuggingFaceTB/SmolLM2-360M-Instruct"
-SERVE = [sys.executable, "-c", "from app.models.embedded import serve; print(serve('acme/tiny').name)"]
+SERVE = [
+    sys.executable,
+    "-c",
+    "from longtalk.app.models.embedded import serve; print(serve('acme/tiny').name)",
+]
 
 
 def files_in(folder):
@@ -55,7 +59,7 @@ def test_the_default_is_tried_again(change, hub_without_qwen, tiny_gguf, restart
     restart()
     hub_without_qwen.repos[QWEN] = {"Qwen3-0.6B-Q8_0.gguf": tiny_gguf}
     if change == "a day passes":
-        monkeypatch.setattr("app.models.embedded.sources.RETRY_DEFAULT_SECONDS", 0)
+        monkeypatch.setattr("longtalk.app.models.embedded.sources.RETRY_DEFAULT_SECONDS", 0)
     else:
         monkeypatch.setenv("HF_ENDPOINT", hub_without_qwen.url.replace("127.0.0.1", "localhost"))
     assert serve().name == "Qwen3-0.6B"
@@ -65,8 +69,8 @@ def test_a_stored_fallback_serves_when_the_retry_meets_a_dead_network(hub_withou
     serve()
     restart()
     hub_without_qwen.silent = True
-    monkeypatch.setattr("app.models.embedded.sources.RETRY_DEFAULT_SECONDS", 0)
-    monkeypatch.setattr("app.models.embedded.hub.ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr("longtalk.app.models.embedded.sources.RETRY_DEFAULT_SECONDS", 0)
+    monkeypatch.setattr("longtalk.app.models.embedded.hub.ANSWER_SECONDS", 0.2)
     assert serve().name == "SmolLM2-360M-Instruct"
 
 
@@ -77,7 +81,7 @@ def test_with_neither_model_the_error_names_every_way_out(hub):
 
 def test_a_silent_network_is_waited_for_only_once(hub, monkeypatch):
     hub.silent = True
-    monkeypatch.setattr("app.models.embedded.hub.ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr("longtalk.app.models.embedded.hub.ANSWER_SECONDS", 0.2)
     with pytest.raises(ModelError, match="no usable answer"):
         serve()
     assert not any(SMOL in path for _, path in hub.requests)

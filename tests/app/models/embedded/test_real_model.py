@@ -3,7 +3,7 @@ import time
 import httpx2
 import pytest
 
-from app.models.embedded import serve
+from longtalk.app.models.embedded import serve
 
 pytestmark = pytest.mark.real_model
 

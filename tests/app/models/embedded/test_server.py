@@ -10,15 +10,15 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
-from app.models.embedded import serve
+from longtalk.app.models.embedded import serve
+from longtalk.util.errors import FormatError, LongtalkError, ModelError, UsageError
 from tests.app.models.embedded.tiny import TEMPLATE, write_model
-from util.errors import FormatError, LongtalkError, ModelError, UsageError
 
 pytestmark = pytest.mark.usefixtures("hub")
 
 GENERATE_FOR_EVER = """
 import signal, sys, warnings, httpx2
-from app.models.embedded import serve
+from longtalk.app.models.embedded import serve
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 server = serve(sys.argv[1])

@@ -12,6 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from langchain_core.messages import HumanMessage
 
+from longtalk.util.backends import open_store
+from longtalk.util.errors import StorageError
+from longtalk.util.log.erasing import delete_log
 from tests.support.messages import texts
 from tests.support.processes import (
     append_for_ever,
@@ -22,9 +25,6 @@ from tests.support.processes import (
     together,
 )
 from tests.support.stores import on_lasting_stores, on_stores
-from util.errors import StorageError
-from util.history.erase import delete_log
-from util.history.stores import open_store
 
 on_disk = on_stores("file", "sqlite")
 
@@ -151,7 +151,7 @@ def test_whatever_mix_of_writers_and_faults_the_history_is_what_was_acknowledged
 def test_an_ascii_locale_changes_nothing(tmp_path, postgres_url):
     places = [("file", str(tmp_path)), ("sql", str(tmp_path / "chats.db")), ("sql", postgres_url)]
     program = (
-        "from util.history import open_history\n"
+        "from longtalk.util.history import open_history\n"
         f"for storage, location in {places!a}:\n"
         f"    history = open_history(storage, {'晚饭'!a}, location)\n"
         f"    history.add_messages([('human', {'红烧肉'!a}), ('ai', {'肉'!a} * 70_000)])\n"

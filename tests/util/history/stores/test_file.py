@@ -5,12 +5,13 @@ import json
 
 import pytest
 
+from longtalk.util._base import files
+from longtalk.util.backends import open_store
+from longtalk.util.errors import StorageError
+from longtalk.util.history import open_history, trim_history
+from longtalk.util.log.erasing import delete_log
+from longtalk.util.log.listing import list_sessions
 from tests.support.messages import texts
-from util.errors import StorageError
-from util.history import open_history, trim_history
-from util.history.erase import delete_log
-from util.history.listing import list_sessions
-from util.history.stores import disk, open_store
 
 SAID = ["红烧肉?", "a1", "q2", "a2"]
 
@@ -228,7 +229,7 @@ def test_deleting_a_session_leaves_no_file(path, tmp_path):
 
 def test_a_fork_that_runs_out_of_room_leaves_nothing_and_can_be_made_again(reopen, monkeypatch):
     reopen().add_messages([("human", "q"), ("ai", "a")] * 1500)
-    writes = [disk.write_synced]
+    writes = [files.write_synced]
 
     def write_once(descriptor, data):
         if not writes:
@@ -236,7 +237,7 @@ def test_a_fork_that_runs_out_of_room_leaves_nothing_and_can_be_made_again(reope
         writes.pop()(descriptor, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(disk, "write_synced", write_once)
+        patch.setattr(files, "write_synced", write_once)
         with pytest.raises(StorageError, match="No space"):
             reopen().fork("copy")
     assert len(reopen().fork("copy").messages) == 3000

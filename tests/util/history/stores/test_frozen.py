@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
+from longtalk.util.backends import open_store
+from longtalk.util.history import open_history
+from longtalk.util.history.mirror import session_of
+from longtalk.util.log.listing import list_sessions
+from longtalk.util.log.state import Cut, Head, State, Summary, Usage, View
 from tests.support.messages import texts
-from util.history import open_history
-from util.history.head import Cut, Head, State, Summary, Usage, View
-from util.history.listing import list_sessions
-from util.history.mirror import session_of
-from util.history.stores import open_store
 
 USAGE = {"input_tokens": 160, "output_tokens": 9, "total_tokens": 169}
 MESSAGES = [

@@ -3,12 +3,12 @@
 import random
 import shutil
 
+from longtalk.util.backends import open_store
+from longtalk.util.history import open_history, trim_history
+from longtalk.util.history.mirror import session_of
+from longtalk.util.log.erasing import delete_log
+from longtalk.util.log.listing import SessionInfo, describe, list_sessions
 from tests.support.messages import small_talk
-from util.history import open_history, trim_history
-from util.history.erase import delete_log
-from util.history.listing import SessionInfo, describe, list_sessions
-from util.history.mirror import session_of
-from util.history.stores import open_store
 
 
 def test_an_unused_store_lists_nothing(place):

@@ -13,16 +13,17 @@ import psycopg
 import pytest
 from sqlalchemy import Engine, event
 
+from longtalk.util.backends import open_store
+from longtalk.util.backends.sql import dialects as sql_backends
+from longtalk.util.errors import SessionBusyError, StorageError, UsageError
+from longtalk.util.history import open_history
+from longtalk.util.log.copying import copy_log
+from longtalk.util.log.erasing import delete_log
+from longtalk.util.log.listing import list_sessions
 from tests.support.messages import texts
 from tests.support.postgres import PASSWORD
 from tests.support.processes import child, open_at
 from tests.support.stores import on_sql_stores
-from util.errors import SessionBusyError, StorageError, UsageError
-from util.history import open_history
-from util.history.copy import copy_log
-from util.history.erase import delete_log
-from util.history.listing import list_sessions
-from util.history.stores import open_store, sql_backends
 
 
 def run(place, statement):

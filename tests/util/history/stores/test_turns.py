@@ -11,15 +11,16 @@ from contextlib import ExitStack
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from app.chain import create_chain
+from longtalk.app.chain import create_chain
+from longtalk.util.backends import open_store
+from longtalk.util.backends.sql import lease as sql_lease
+from longtalk.util.errors import LongtalkError, SessionBusyError, StorageError
+from longtalk.util.memory import Memory
 from tests.support.messages import texts
 from tests.support.models import ScriptedModel
 from tests.support.processes import child, open_at, together
 from tests.support.stores import on_lasting_stores, on_sql_stores
 from tests.support.turns import ask_at_once, echo_model, lost_and_apart, questions, take_turns
-from util.errors import LongtalkError, SessionBusyError, StorageError
-from util.history.stores import open_store, sql_lease
-from util.memory import Memory
 
 SHORT_LEASE = 0.3
 

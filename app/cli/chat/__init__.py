@@ -1,0 +1,1 @@
+"""The interactive chat: its state, its loop and its slash commands."""

@@ -1,0 +1,260 @@
+"""The chat's state: which session, which model, and the chain between them.
+
+LangChain is imported only when a model or a history is first needed, so the prompt doesn't wait for it.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from longtalk.app.cli.chat.attachments import compose, read_attachment
+from longtalk.app.cli.chat.models import Models
+from longtalk.app.cli.chat.trust import Trust
+from longtalk.app.cli.sessions import Shelf, confirm
+from longtalk.app.cli.terminal.screen import Screen
+from longtalk.app.models.endpoint import EMBEDDED
+from longtalk.app.settings import Settings
+from longtalk.util.errors import BudgetError, LongtalkError, StorageError, UsageError
+from longtalk.util.log.protocol import new_session_id
+from longtalk.util.log.reading import read_tip
+
+if TYPE_CHECKING:
+    from langchain_core.messages import HumanMessage
+
+    from longtalk.app.runnable import Chain
+    from longtalk.util.history.classes import LoggedHistory
+    from longtalk.util.history.history import Session
+    from longtalk.util.log.turn_lock import TurnLock
+    from longtalk.util.memory import Memory, Window
+
+_NOT_SENT = "The question was not sent."
+_CHINESE = re.compile("[\u4e00-\u9fff]")
+
+
+class Conversation:
+    def __init__(
+        self, screen: Screen, settings: Settings, resume: bool = False, files: Sequence[str] = ()
+    ) -> None:
+        self.screen = screen
+        self.settings = settings
+        self.shelf = Shelf(screen, settings)
+        self.attachments = [read_attachment(name) for name in files]
+        self.confirm: Callable[[str], bool] = _confirm_in_terminal
+        self._said: set[str] = set()
+        self._under_way: HumanMessage | None = None
+        self._use(Models(settings))
+        self.open(self._first_session(resume))
+        if settings.sources["system"] == "--system":
+            self._system = settings.system
+
+    @cached_property
+    def history(self) -> LoggedHistory:
+        from longtalk.util.history import open_history
+
+        storage = self.settings.storage
+        return open_history(
+            storage, self.log.session_id, None if storage == "memory" else self.settings.location
+        )
+
+    @property
+    def session(self) -> Session:
+        from longtalk.util.history.mirror import session_of
+
+        return session_of(self.history)
+
+    def memory(self) -> Memory:
+        """What the next turn would use."""
+        return self._chain().memory()
+
+    def window_if_ready(self) -> Window | None:
+        """For the status line, which must neither wait for a model nor fail."""
+        with suppress(LongtalkError):
+            return self.memory().preview(recall=False) if self.models.ready else None
+        return None
+
+    def turn(self) -> TurnLock:
+        """Keeps a change out of the middle of another terminal's turn."""
+        from longtalk.util.log.turn_lock import TurnLock
+
+        return TurnLock(self.log)
+
+    def ask(self, question: str, answer_alone: bool = False) -> None:
+        """Take one turn, with the waiting attachments. `answer_alone` keeps all else off stdout."""
+        if not (question.strip() or self.attachments):
+            raise UsageError('There is no question. Give one, as in: longtalk "How do I boil an egg?"')
+        content = compose(question, self.attachments)
+        try:
+            self.admit()
+            self._chain()
+            from langchain_core.messages import HumanMessage
+        except KeyboardInterrupt:
+            self.screen.note(_NOT_SENT)
+            raise
+        self._under_way = HumanMessage(content)
+        self.send(self._under_way, answer_alone)
+        self._under_way = None
+
+    def fate_of_question(self) -> str:
+        """What to say, once, of a question whose turn failed or was stopped. It may yet reach the model."""
+        question, self._under_way = self._under_way, None
+        if question is None:
+            return ""
+        with suppress(StorageError):
+            turn = self.session.last_turn()
+            if not turn or turn[0].inline.id != question.id:
+                return _NOT_SENT
+            if len(turn) == 1:
+                return "The question is kept: /retry asks it again, /undo removes it."
+        return ""
+
+    def send(self, question: HumanMessage, answer_alone: bool = False) -> None:
+        from longtalk.app.cli.chat.answer import show_answer
+
+        chain = self._chain()
+        knows_chinese = (self.models.get().chat.metadata or {}).get("knows_chinese", True)
+        if not knows_chinese and _CHINESE.search(question.text):
+            self._warn_once(
+                f"{self.models.label} knows almost no Chinese.\n"
+                "此模型几乎不懂中文，请用 -m 或 --base-url 换一个模型。"
+            )
+        self.attachments = []
+        show_answer(self.screen, chain, question, self.settings.stream, answer_alone)
+        if self._spares_summaries() and self.session.head().cut.start:
+            self._warn_once(
+                f"{self.models.label} is too small to summarise well, so older turns come back by recall "
+                "alone. --strategy auto makes it try."
+            )
+
+    def retry(self) -> None:
+        """Ask the last question again. If that fails, the old answer stands."""
+        from langchain_core.messages import HumanMessage
+
+        self.admit()
+        self._chain()
+        with self.turn():
+            old = self.session.last_turn()
+            if not (old and isinstance(question := old[0].message, HumanMessage)):
+                raise UsageError("There is no question to ask again.")
+            self.session.undo(keep_summary=True)  # correcting it may be the reason to ask again
+        try:
+            self.send(question)
+        except (LongtalkError, KeyboardInterrupt, SystemExit):  # the last when the terminal is closed
+            with self.turn():
+                self.session.restore_unless_answered(old)
+            raise
+
+    def admit(self) -> None:
+        """Before sending or adding text: check that the model is there, and may have the session."""
+        origin = self._trust.admit(read_tip(self.log).head)
+        with self.screen.waiting("Loading the model…"):
+            self.models.get()
+        self.session.set_state(origin=origin)
+
+    def open(self, session_id: str) -> None:
+        self.log = self.shelf.store.log(session_id)
+        # The configured prompt is for sessions that have none. Only the flag replaces one, in the first.
+        head = read_tip(self.log).head
+        self._system = None if head.state.system or head.view.lead else self.settings.system
+        self._built: tuple[list[str], Chain] | None = None
+        vars(self).pop("history", None)
+
+    def switch_model(self, name: str) -> None:
+        models = Models(self.settings, name)
+        with self.screen.waiting("Loading the model…"):
+            models.get()
+        self._use(models)
+
+    def set_system(self, prompt: str) -> None:
+        """An empty prompt brings back the default."""
+        self.admit()
+        trial = self._build(prompt, (), self._trust.shared_pins())
+        trial.memory().preview(recall=False)  # raises if the prompt can't fit
+        self.session.set_state(system=prompt or None)
+        self._system, self._built = None, None
+
+    def _first_session(self, resume: bool) -> str:
+        if resume and self.settings.sources["session"] == "--session":
+            raise UsageError("--continue and --session each choose the session. Give one of them.")
+        if resume and (sessions := self.shelf.sessions()):
+            return sessions[0].id
+        if resume:
+            self.screen.note("There is no session to continue, so this is a new one.")
+        return new_session_id() if self.settings.session is None else self.settings.session
+
+    def _use(self, models: Models) -> None:
+        self.models = models
+        self._trust = Trust(models.endpoints, lambda question: self.confirm(question))
+        self._built = None
+
+    def _chain(self) -> Chain:
+        pins = self._trust.shared_pins()
+        if self._built is None or self._built[0] != pins:
+            with self.screen.waiting("Loading the model…"):
+                self._built = pins, self._build_with_tools(pins)
+        return self._built[1]
+
+    def _build_with_tools(self, pins: list[str]) -> Chain:
+        from longtalk.app.tools import file_tools
+
+        chain = self._build(self._system, (), pins)
+        window = chain.memory().preview(recall=False)  # raises if the system prompt can't fit
+        if not self.settings.tools:
+            return chain
+        if (self.models.get().chat.profile or {}).get("tool_calling") is False:
+            if self.models.endpoints[0].label != EMBEDDED:  # the stand-in has said so as it started
+                self._warn_once(f"{self.models.label} can't use tools, so it gets none.")
+            return chain
+        with_tools = self._build(
+            self._system,
+            [*file_tools(closed=filter(None, [self.settings.location])), *chain.memory().history_tools()],
+            pins,
+        )
+        try:
+            if with_tools.memory().preview(recall=False).parts["tools"] <= window.budget / 2:
+                return with_tools
+        except BudgetError:
+            pass
+        self._warn_once(
+            f"A budget of {window.budget:,} tokens has no room for tools, so the model gets none."
+        )
+        return chain
+
+    def _build(self, system: str | None, tools: Sequence[Any], pins: list[str]) -> Chain:
+        models, settings = self.models.get(), self.settings
+        from longtalk.app.chain import create_chain
+
+        return create_chain(
+            models.chat,
+            self.history,
+            system=system,
+            tools=tools,
+            strategy=settings.strategy,
+            budget=settings.budget,
+            max_messages=settings.max_messages,
+            summary_model=models.summary,
+            embeddings=models.embeddings,
+            shared_pins=pins,
+            clip_chars=settings.clip_chars,
+            auto_compact=not self._spares_summaries(),
+        )
+
+    def _spares_summaries(self) -> bool:
+        """A tiny model's summaries spoil its later answers, so it writes them only if the user says so."""
+        models = self.models.get()
+        can = (models.chat.metadata or {}).get("can_summarise", True)
+        return not (can or models.summary) and self.settings.sources["strategy"] == "default"
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.screen.warn(text)
+
+
+def _confirm_in_terminal(question: str) -> bool:
+    # Piped lines are the conversation, and may come from the same folder as the .env.
+    return sys.stdin.isatty() and confirm(question)

@@ -1,0 +1,110 @@
+"""What the model sees, drawn for a terminal."""
+
+from __future__ import annotations
+
+import shutil
+from typing import TYPE_CHECKING
+
+from longtalk.app.cli.sessions import local_time
+from longtalk.app.cli.terminal.screen import Screen, call_text
+from longtalk.util.log.records import text_of
+
+if TYPE_CHECKING:
+    from longtalk.util.history.entry import Entry
+    from longtalk.util.log.state import Head
+    from longtalk.util.memory import Stats, Window
+
+WIDEST_BAR = 72
+METER_CELLS = 10
+# Each part has a pattern as well as a colour, so the bar still reads under NO_COLOR.
+_LOOKS = {
+    "system": ("█", "blue"),
+    "pins": ("▚", "magenta"),
+    "summary": ("▒", "yellow"),
+    "recalled": ("▞", "red"),
+    "recent": ("▓", "green"),
+    "tools": ("▄", "cyan"),
+    "free": ("░", "bright_black"),
+}
+
+
+def meter(window: Window) -> str:
+    filled = min(round(window.tokens / window.budget * METER_CELLS), METER_CELLS)
+    return f"{'█' * filled}{'░' * (METER_CELLS - filled)} {window.tokens:,}/{window.budget:,}"
+
+
+def show_context(screen: Screen, window: Window) -> None:
+    from rich.text import Text
+
+    width = max(len(_LOOKS), min(WIDEST_BAR, shutil.get_terminal_size().columns - 1))
+    cells = {
+        name: max(round(size / window.budget * width), bool(size)) for name, size in window.parts.items()
+    }
+    cells[max(cells, key=cells.__getitem__)] += width - sum(cells.values())
+    screen.line(Text.assemble(*[(_LOOKS[name][0] * count, _LOOKS[name][1]) for name, count in cells.items()]))
+    for name, size in window.parts.items():
+        figures = f" {name:<9}{size:>7,} {size / window.budget:>4.0%}"
+        screen.line(Text.assemble(_LOOKS[name], figures))
+    screen.line(str(window).replace(". ", ".\n", 1))
+
+
+def show_request(screen: Screen, window: Window) -> None:
+    for message in window.messages:
+        screen.line(f"[{message.type}]", "cyan")
+        blocks = message.content if isinstance(message.content, list) else []
+        others = [f"({each['type']})" for each in blocks if isinstance(each, dict) and each["type"] != "text"]
+        calls = [call_text(call["name"], call["args"]) for call in getattr(message, "tool_calls", ())]
+        screen.line("\n".join(filter(None, [text_of(message.content), *others, *calls])))
+
+
+def show_stats(screen: Screen, stats: Stats) -> None:
+    roles = ", ".join(f"{count:,} {role}" for role, count in stats.messages.items())
+    window = stats.window
+    screen.line(f"Messages   {sum(stats.messages.values()):,}" + (f" ({roles})" if roles else ""))
+    screen.line(
+        f"Tokens     {stats.input_tokens:,} input, {stats.output_tokens:,} output, "
+        f"{stats.cached_tokens:,} cached"
+    )
+    screen.line(f"Summaries  {stats.summary_input_tokens:,} input, {stats.summary_output_tokens:,} output")
+    screen.line(
+        f"Window     {window.tokens / window.budget:.0%} full: {window}".replace(". ", ".\n" + " " * 11, 1)
+    )
+
+
+def show_history(screen: Screen, entries: list[Entry], head: Head, window: Window) -> None:
+    shown = set(window.ids)
+
+    def place(entry: Entry) -> str:
+        if entry.id in shown:
+            return "in window"
+        if head.view.withholds(entry.id):
+            return "refused"
+        return "summarised" if window.summarised and head.summary.covers(entry.id) else "left out"
+
+    rows = [
+        (
+            each.id,
+            local_time(each.record.time)[5:],
+            each.role,
+            _kind(each),
+            each.chars,
+            place(each),
+            each.record.text[:60],
+        )
+        for each in entries
+    ]
+    screen.table(["ID", "TIME", "ROLE", "TYPE", "CHARS", "PLACE", "TEXT"], rows)
+    if not rows:
+        screen.note("There are no messages yet.")
+
+
+def _kind(entry: Entry) -> str:
+    is_plain = entry.record.stored and "head" in entry.record.stored
+    message = entry.inline if is_plain else entry.message
+    blocks = message.content if isinstance(message.content, list) else [message.content]
+    kinds = [str(each.get("type")) if isinstance(each, dict) else "text" for each in blocks if each]
+    if getattr(message, "tool_calls", None) or getattr(message, "invalid_tool_calls", None):
+        kinds.append("tool call")
+    if message.response_metadata.get("finish_reason") == "interrupted":
+        return "interrupted"
+    return ", ".join(dict.fromkeys(kinds)) or "empty"

@@ -1,0 +1,84 @@
+"""The commands that talk to a model. Each imports what it needs when it runs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from longtalk.app.cli.options import (
+    JSON_OPTION,
+    MODEL_OPTIONS,
+    SESSION_OPTIONS,
+    STORE_OPTIONS,
+    TALK_OPTIONS,
+    storage_option,
+    with_settings,
+)
+
+if TYPE_CHECKING:
+    from longtalk.app.cli.terminal.screen import Screen
+    from longtalk.app.settings import Settings
+
+ASK = "QUESTION"
+
+
+@click.command(ASK, hidden=True)
+@click.argument("words", nargs=-1)
+@with_settings(TALK_OPTIONS)
+def ask(
+    screen: Screen, settings: Settings, words: tuple[str, ...], resume: bool, files: tuple[str, ...]
+) -> int:
+    from longtalk.app.cli.chat.attachments import read_piped
+    from longtalk.app.cli.chat.chat import Conversation
+    from longtalk.app.cli.chat.loop import run_chat
+
+    conversation = Conversation(screen, settings, resume, files)
+    if not words and sys.stdin.isatty():
+        return run_chat(conversation)
+    question = "\n\n".join(filter(str.strip, [" ".join(words), read_piped()]))
+    conversation.ask(question, answer_alone=not screen.is_terminal)
+    return 0
+
+
+@click.command()
+@with_settings(TALK_OPTIONS)
+def chat(screen: Screen, settings: Settings, resume: bool, files: tuple[str, ...]) -> int:
+    """Chat; from a pipe, one line a turn, slash commands too."""
+    from longtalk.app.cli.chat.chat import Conversation
+    from longtalk.app.cli.chat.loop import run_chat
+
+    return run_chat(Conversation(screen, settings, resume, files))
+
+
+@click.command()
+@click.option("--lang", type=click.Choice(["en", "zh"]), default="en", help="The cook's language.")
+@with_settings([storage_option("memory"), *SESSION_OPTIONS[1:]])
+def cooking(screen: Screen, settings: Settings, lang: str) -> None:
+    """Run the demo: a cook who remembers the dish."""
+    from longtalk.app.cli.chat.chat import Conversation
+    from longtalk.app.cooking import COOKS, run_demo
+
+    # A demo leaves nothing behind unless it is asked to.
+    storage = settings.storage if settings.location or settings.sources["storage"] != "default" else "memory"
+    session = settings.session or f"cooking-{lang}"
+    settings = replace(
+        settings, storage=storage, session=session, system=COOKS[lang].personality, tools=False
+    )
+    conversation = Conversation(screen, settings)
+    run_demo(COOKS[lang], conversation.history, conversation.ask, screen.line)
+
+
+@click.command()
+@JSON_OPTION
+@with_settings([*STORE_OPTIONS, *MODEL_OPTIONS])
+def doctor(screen: Screen, settings: Settings, as_json: bool) -> int:
+    """Show the settings and paths in force, and try one request."""
+    from longtalk.app.cli.commands.doctor import examine
+
+    return 0 if examine(screen, settings, as_json) else 1
+
+
+COMMANDS = [ask, chat, cooking, doctor]

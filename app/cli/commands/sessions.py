@@ -1,0 +1,151 @@
+"""The commands that work on stored sessions. Each imports what it needs when it runs."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from longtalk.app.cli.options import JSON_OPTION, STORE_OPTIONS, complete_session, with_settings
+from longtalk.util.errors import LongtalkError, UsageError
+
+if TYPE_CHECKING:
+    from longtalk.app.cli.terminal.screen import Screen
+    from longtalk.app.settings import Settings
+
+MOST_IMPORTS_LISTED = 20
+
+
+@click.command()
+@JSON_OPTION
+@with_settings(STORE_OPTIONS)
+def sessions(screen: Screen, settings: Settings, as_json: bool) -> None:
+    """List sessions, last used first."""
+    from longtalk.app.cli.sessions import Shelf, print_json
+
+    shelf = Shelf(screen, settings)
+    if as_json:
+        print_json([each._asdict() for each in shelf.sessions()])
+    else:
+        shelf.show_sessions()
+
+
+@click.command()
+@click.argument("session_id", metavar="ID", shell_complete=complete_session)
+@click.option("--hidden", is_flag=True, help="Also what was undone, cleared or trimmed.")
+@JSON_OPTION
+@with_settings(STORE_OPTIONS)
+def show(screen: Screen, settings: Settings, session_id: str, hidden: bool, as_json: bool) -> None:
+    """Print a session's messages."""
+    from longtalk.app.cli.sessions import Shelf, print_json
+    from longtalk.app.cli.transcript import said_in, show_session
+    from longtalk.util.log.content import whole_message
+
+    log = Shelf(screen, settings).existing(session_id)
+    records = said_in(log, hidden)
+    if as_json:
+        print_json([whole_message(log, record) for record in records])
+    else:
+        show_session(screen, log, records)
+
+
+@click.command()
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("--limit", type=click.IntRange(1), default=20, metavar="N", help="The most hits. [default: 20]")
+@JSON_OPTION
+@with_settings(STORE_OPTIONS)
+def search(screen: Screen, settings: Settings, words: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find text in all sessions."""
+    from longtalk.app.cli.sessions import Shelf, print_json
+
+    shelf = Shelf(screen, settings)
+    if as_json:
+        print_json([vars(hit) for hit in shelf.search(" ".join(words), limit)])
+    else:
+        shelf.show_search(" ".join(words), limit)
+
+
+@click.command("import")
+@click.argument("source", metavar="PATH_OR_URL", type=click.Path())
+@JSON_OPTION
+@with_settings(STORE_OPTIONS)
+def import_(screen: Screen, settings: Settings, source: str, as_json: bool) -> None:
+    """Read LangChain, OpenAI, ChatGPT or Claude histories, or a backup."""
+    from longtalk.app.cli.sessions import Shelf, counted, print_json
+    from longtalk.util.formats.importing import import_sessions
+
+    if settings.storage == "memory":
+        raise UsageError("What is imported into memory is gone when the command ends. Use --storage file.")
+    with screen.waiting("Importing…"):
+        report = import_sessions(source, Shelf(screen, settings).store)
+    if as_json:
+        print_json({**vars(report), "imported": [each._asdict() for each in report.imported]})
+        return
+    screen.table(["ID", "TITLE", "MESSAGES"], report.imported[:MOST_IMPORTS_LISTED])
+    messages = sum(each.messages for each in report.imported)
+    known = f" {counted(len(report.unchanged), 'session')} unchanged." if report.unchanged else ""
+    screen.line(
+        f"Imported {counted(len(report.imported), 'session')}, {counted(messages, 'message')}.{known}"
+    )
+    for reason, count in report.skipped.items():
+        screen.line(f"Skipped {count:,}: {reason}")
+
+
+@click.command()
+@click.argument("session_id", metavar="[ID]", required=False, shell_complete=complete_session)
+@click.option("--all", "everything", is_flag=True, help="Every session: a backup, in the lossless form.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["markdown", "openai", "langchain", "lossless"]),
+    help="[default: by the output's name, else markdown]",
+)
+@click.option("-o", "--output", type=click.Path(), help="Write this new file, not stdout.")
+@with_settings(STORE_OPTIONS)
+def export(
+    screen: Screen,
+    settings: Settings,
+    session_id: str | None,
+    everything: bool,
+    form: str | None,
+    output: str | None,
+) -> None:
+    """Write a session out as Markdown, JSON or a backup."""
+    from longtalk.app.cli.sessions import Shelf
+
+    if everything == (session_id is not None):
+        raise UsageError("Give either a session's ID or --all. `longtalk sessions` lists the ids.")
+    if everything and form == "langchain":
+        raise UsageError("A LangChain file holds one session. Give its ID, or another --format.")
+    shelf = Shelf(screen, settings)
+    if session_id is None:
+        shelf.export_all(form or "lossless", output)
+    else:
+        shelf.export([shelf.existing(session_id)], form, output)
+
+
+@click.command()
+@click.argument("session_id", metavar="ID", shell_complete=complete_session)
+@click.option("-y", "--yes", is_flag=True, help="Don't ask.")
+@with_settings(STORE_OPTIONS)
+def delete(screen: Screen, settings: Settings, session_id: str, yes: bool) -> None:
+    """Erase a session, with its stored outputs and index entries."""
+    from longtalk.app.cli.sessions import Shelf, confirm, counted
+    from longtalk.util.log.erasing import delete_log
+    from longtalk.util.log.reading import read_tip
+    from longtalk.util.log.turn_lock import TurnLock
+
+    log = Shelf(screen, settings).existing(session_id)
+    head = read_tip(log).head
+    question = f'Erase {session_id} ("{head.title}", {counted(head.view.total, "message")}) for good?'
+    if not (yes or confirm(question)):
+        raise LongtalkError(
+            "Nothing was deleted." + ("" if sys.stdin.isatty() else " Pass --yes to delete it.")
+        )
+    with TurnLock(log):
+        delete_log(log)
+    screen.note(f"Deleted {session_id}.")
+
+
+COMMANDS = [sessions, show, search, import_, export, delete]

@@ -1,0 +1,132 @@
+"""The stored sessions, as the shell's commands and the chat's both show them. None of it needs LangChain."""
+
+import difflib
+import io
+import os
+import sys
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from longtalk.app.cli.terminal.escaping import harmless, one_line
+from longtalk.app.cli.terminal.screen import Screen
+from longtalk.app.settings import Settings
+from longtalk.util._base.json import to_json
+from longtalk.util.backends import open_store, warn_of_user_stores
+from longtalk.util.backends.file.backend import FileStore
+from longtalk.util.errors import LongtalkError, UsageError
+from longtalk.util.log.listing import SessionInfo, list_sessions
+from longtalk.util.log.protocol import Log
+
+if TYPE_CHECKING:
+    from longtalk.util.recall.search import Hit
+
+_FORMATS_BY_SUFFIX = {".json": "langchain", ".jsonl": "lossless"}
+
+
+class Shelf:
+    def __init__(self, screen: Screen, settings: Settings) -> None:
+        self._screen = screen
+        self.store = open_store(settings.storage, settings.location)
+
+    def sessions(self) -> list[SessionInfo]:
+        return list_sessions(self.store)
+
+    def existing(self, session_id: str) -> Log:
+        log = self.store.log(session_id)
+        if not log.stamp():
+            near = difflib.get_close_matches(session_id, [each.id for each in self.sessions()], n=1)
+            advice = f"Did you mean {near[0]!r}?" if near else "`longtalk sessions` lists them."
+            raise LongtalkError(f"There is no session {session_id!r}. {advice}")
+        return log
+
+    def show_sessions(self, most: int | None = None) -> None:
+        sessions = self.sessions()
+        rows = [(each.id, each.title, local_time(each.updated), each.messages) for each in sessions[:most]]
+        self._screen.table(["ID", "TITLE", "LAST USE", "MESSAGES"], rows)
+        if not sessions:
+            self._screen.note("There are no sessions yet.")
+        elif len(rows) < len(sessions):
+            self._screen.note(f"`longtalk sessions` lists all {len(sessions):,}.")
+
+    def search(self, query: str, limit: int) -> list["Hit"]:
+        from longtalk.util.recall.search import search_store
+
+        return search_store(self.store, query, limit)
+
+    def show_search(self, query: str, limit: int) -> None:
+        hits = self.search(query, limit)
+        for hit in hits:
+            self._screen.line(f"{one_line(hit.session_id)}  {local_time(hit.time)}  {hit.role}", "cyan")
+            # Each replacement keeps the length, so the spans still fit.
+            excerpt = hit.excerpt.translate(dict.fromkeys(map(ord, "\r\n\t"), " "))
+            self._screen.highlighted(f"  {excerpt}", [(start + 2, end + 2) for start, end in hit.spans])
+        if not hits:
+            self._screen.note("No message holds all of those words.")
+        elif len(hits) == limit:
+            self._screen.note(f"These are the latest {limit}. `longtalk search --limit N` shows more.")
+
+    def export_all(self, form: str, output: str | None) -> None:
+        """Fails unless it is whole, since nobody reads the warnings of a nightly backup."""
+        logs, unreadable = list(self.store.logs()), []
+        if isinstance(self.store, FileStore):
+            warn_of_user_stores(self.store.folder)
+            unreadable = self.store.unreadable
+        if not logs:
+            raise LongtalkError("There are no sessions to export. Check --storage and --location.")
+        self.export(logs, form, output)
+        if unreadable:
+            files = counted(len(unreadable), "file")
+            raise LongtalkError(f"The export lacks {files}, skipped above. Mend each, or move it away.")
+
+    def export(self, logs: Iterable[Log], form: str | None, output: str | None) -> None:
+        """To the new file `output`, or to stdout."""
+        from longtalk.util.formats.exporting import export_session
+
+        form = form or _FORMATS_BY_SUFFIX.get(Path(output or "").suffix.lower(), "markdown")
+        if output is None:
+            out = io.BytesIO() if self._screen.is_terminal else sys.stdout.buffer
+            for log in logs:
+                export_session(log, form, out)
+            if self._screen.is_terminal and isinstance(out, io.BytesIO):
+                self._screen.line(out.getvalue().decode(errors="replace").removesuffix("\n"))
+            return
+        path = Path(output).expanduser()
+        try:
+            file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+        except FileExistsError:
+            raise UsageError(f"{path} exists already. Give a new name, or remove it first.") from None
+        try:
+            with file:
+                for log in logs:
+                    export_session(log, form, file)
+        except BaseException:
+            path.unlink()  # half a backup would pass for a whole one
+            raise
+        self._screen.note(f"Wrote {path} ({form}).")
+
+
+def print_json(value: object) -> None:
+    text = to_json(value).decode()
+    sys.stdout.buffer.write((harmless(text) if sys.stdout.isatty() else text).encode() + b"\n")
+
+
+def confirm(question: str) -> bool:
+    """Ask on stderr, outside the chat. No answer is a no."""
+    print(f"{one_line(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.buffer.readline(100)
+    if not (sys.stdin.isatty() and answer):
+        print(file=sys.stderr)
+    return answer.strip().lower() in (b"y", b"yes")
+
+
+def local_time(time: str) -> str:
+    try:
+        return datetime.fromisoformat(time).astimezone().isoformat(" ", "minutes")[:16]
+    except (ValueError, OverflowError, OSError):  # before the platform's first year
+        return time[:16].replace("T", " ")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,100 @@
+"""Private, durable and locked files."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from longtalk.util.errors import StorageError
+
+_BINARY = getattr(os, "O_BINARY", 0)
+
+
+class explained:
+    """Turns an OSError into a StorageError. Every append enters it, so it is no slow generator."""
+
+    def __init__(self, action: str, path: Path) -> None:
+        self._action, self._path = action, path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise StorageError(
+                f"Can't {self._action} {self._path}: {error.strerror or error}. "
+                "Check the folder, its permissions and its free space, or choose another location."
+            ) from error
+
+
+def open_private(path: Path, flags: int) -> int:
+    """Open or create a file, and its folders, for the owner alone."""
+    flags |= os.O_CREAT | _BINARY
+    try:
+        return os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        make_private_folder(path.parent)
+        return os.open(path, flags, 0o600)
+
+
+def make_private_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def write_synced(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+    # Where there is fdatasync, it makes the data and the length as durable, and skips the timestamps.
+    getattr(os, "fdatasync", os.fsync)(descriptor)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace the file in one step, so that a crash leaves the old content or the new."""
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
+    descriptor = open_private(draft, os.O_WRONLY | os.O_EXCL)
+    try:
+        try:
+            write_synced(descriptor, data)
+        finally:
+            os.close(descriptor)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name durable. Windows can't open a folder, and needs no such step."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock on `path` until `unlock` or death; None if another does."""
+    import filelock  # slow to import, and readers never lock
+
+    descriptor = open_private(path, os.O_RDWR)
+    held = False
+    try:
+        # Deleting a session removes its lock files, and a lock on a removed file keeps nobody out.
+        held = filelock.lock_descriptor(descriptor, blocking=False) and os.fstat(descriptor).st_nlink > 0
+    finally:
+        if not held:
+            os.close(descriptor)
+    return descriptor if held else None
+
+
+def unlock(descriptor: int) -> None:
+    import filelock
+
+    try:
+        filelock.unlock_descriptor(descriptor)
+    finally:
+        os.close(descriptor)

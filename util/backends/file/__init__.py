@@ -1,0 +1,1 @@
+"""Logs as JSON Lines files, one for each session."""

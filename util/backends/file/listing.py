@@ -1,0 +1,42 @@
+"""A line on a log file, fast enough for a folder of thousands."""
+
+import io
+import os
+from itertools import chain
+from typing import BinaryIO
+
+from longtalk.util.log.listing import SessionInfo, describe_quickly
+from longtalk.util.log.records import Marker, decode
+
+BLOCK = 32 * 1024
+_MARKER_SIGN = b',"head":{"state":{'
+
+
+def open_to_list(place: str) -> BinaryIO:
+    """A short log is read in one go, since the system calls are much of the cost."""
+    with open(place, "rb", buffering=0) as file:  # noqa: PTH123
+        beginning = file.read(BLOCK)
+    return io.BytesIO(beginning) if len(beginning) < BLOCK else open(place, "rb")  # noqa: PTH123
+
+
+def describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo | None:
+    """Finds the last marker by its bytes. Raises ValueError if the file needs a careful reading."""
+    end, size = file.seek(0, os.SEEK_END), BLOCK
+    while True:
+        offset = file.seek(max(start, end - size))
+        tail = file.read(end - offset)
+        line_start = tail.rfind(b"\n", 0, max(tail.rfind(_MARKER_SIGN), 0)) + 1
+        if line_start or offset == start:
+            break
+        size *= 16
+    lines = io.BytesIO(tail[line_start:]).readlines()
+    if not lines:
+        return None
+    following = map(decode, lines)
+    first, last = next(following), decode(lines[-1])
+    if isinstance(last, Marker):
+        return describe_quickly(session_id, last, (), last)
+    if last.id - first.id != len(lines) - 1 or not (isinstance(first, Marker) or first.id == 1):
+        raise ValueError("the log was edited")
+    marker = first if isinstance(first, Marker) else None
+    return describe_quickly(session_id, marker, chain([first], following), last)

@@ -1,0 +1,1 @@
+"""Logs as rows in SQLite or PostgreSQL."""

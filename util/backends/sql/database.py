@@ -1,0 +1,172 @@
+"""Connections, transactions and errors of a database. A process has one pool for each."""
+
+import atexit
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from sqlalchemy import Connection, Executable, func, insert, inspect, select
+from sqlalchemy.exc import SQLAlchemyError, StatementError
+
+from longtalk.util._base.logging import logger
+from longtalk.util._base.secrets import mask_secrets
+from longtalk.util.backends.sql.dialects import WAIT_SECONDS, Backend
+from longtalk.util.backends.sql.tables import metadata, versions
+from longtalk.util.errors import SessionBusyError, StorageError
+from longtalk.util.log.records import VERSION, check_version
+
+# A server with a SQLite file for each user must not keep them all open.
+MOST_POOLS = 8
+
+
+class _Pool:
+    def __init__(self, backend: Backend) -> None:
+        self.engine = backend.create_engine()
+        self.identity = backend.identity()
+        self.has_schema = False
+        self.writer = threading.RLock()
+
+
+class _Process:
+    """What a forked child must not share with its parent."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.pools: OrderedDict[str, _Pool] = OrderedDict()
+        self.thread = threading.local()
+
+    @property
+    def transactions(self) -> dict[str, Connection]:
+        """This thread's, by address. It never waits for a second connection while it holds one."""
+        found: dict[str, Connection] = vars(self.thread).setdefault("transactions", {})
+        return found
+
+
+_process = _Process()
+_inherited: list[_Process] = []
+
+
+def close_idle_connections() -> None:
+    with _process.lock:
+        for pool in _process.pools.values():
+            pool.engine.dispose()
+
+
+def _start_afresh() -> None:
+    global _process
+    _inherited.append(_process)  # collecting them would close connections that the parent is using
+    _process = _Process()
+
+
+atexit.register(close_idle_connections)
+if hasattr(os, "register_at_fork"):
+    # Closed before the fork, or SQLite in the child would believe that it holds the parent's file locks.
+    os.register_at_fork(before=close_idle_connections, after_in_child=_start_afresh)
+
+
+class Database:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    def rows(self, query: Executable, **values: Any) -> Sequence[Any]:
+        """All that the query finds: nothing, if nothing was ever written here. Reading creates nothing."""
+        with self._explained("read"):
+            if connection := _process.transactions.get(self.backend.address):
+                return connection.execute(query, values).all()
+            if self.backend.identity() is None:
+                return ()
+            pool = self._pool()
+            with pool.engine.connect() as connection:
+                pool.has_schema = pool.has_schema or self._has_schema(connection)
+                return connection.execute(query, values).all() if pool.has_schema else ()
+
+    @contextmanager
+    def transaction(self, subject: str) -> Iterator[Connection]:
+        """Keeps out all others on the same subject. Inside another of this thread, it is part of that."""
+        transactions, address = _process.transactions, self.backend.address
+        with self._explained("write"):
+            if address in transactions:
+                yield transactions[address]
+                return
+            pool = self._pool()
+            with self._queued(pool), pool.engine.connect() as connection:
+                if not pool.has_schema:
+                    self._create_schema(connection)
+                    pool.has_schema = True
+                self.backend.begin(connection, subject)
+                transactions[address] = connection
+                try:
+                    yield connection
+                finally:
+                    del transactions[address]
+                connection.exec_driver_sql("COMMIT")  # otherwise the pool rolls back
+
+    def scrub(self) -> None:
+        """Remove what deleted rows left behind. They are gone either way, so a failure only warns."""
+        try:
+            with self._explained("remove the last traces from"):
+                pool = self._pool()
+                with self._queued(pool), pool.engine.connect() as connection:
+                    self.backend.scrub(connection)
+        except StorageError as error:
+            logger.warning("%s", error)
+
+    def _pool(self) -> _Pool:
+        pools, address = _process.pools, self.backend.address
+        with _process.lock:
+            if address in pools and pools[address].identity != self.backend.identity():
+                pools.pop(address).engine.dispose()  # or we would write on into a deleted file
+            if address not in pools:
+                pools[address] = _Pool(self.backend)
+            pools.move_to_end(address)
+            if len(pools) > MOST_POOLS:
+                pools.popitem(last=False)[1].engine.dispose()
+            return pools[address]
+
+    def _queued(self, pool: _Pool) -> AbstractContextManager[object]:
+        """SQLite's own waiting is a sleep and a retry, which starves some among many threads."""
+        return self._holding(pool.writer) if self.backend.has_one_writer else nullcontext()
+
+    @contextmanager
+    def _holding(self, lock: "threading.RLock") -> Iterator[None]:
+        if not lock.acquire(timeout=WAIT_SECONDS):
+            raise self._busy()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _has_schema(self, connection: Connection) -> bool:
+        if not inspect(connection).has_table(versions.name):
+            return False
+        check_version(connection.scalar(select(func.max(versions.c.version))), self.backend.place)
+        return True
+
+    def _create_schema(self, connection: Connection) -> None:
+        if self._has_schema(connection):
+            return
+        self.backend.prepare(connection)
+        self.backend.begin(connection, "the schema")
+        if not self._has_schema(connection):  # another process may have come first
+            metadata.create_all(connection, checkfirst=False)
+            connection.execute(insert(versions).values(version=VERSION))
+        connection.exec_driver_sql("COMMIT")
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (SQLAlchemyError, OSError) as error:
+            cause = error.orig if isinstance(error, StatementError) else error
+            if self.backend.is_busy(cause):
+                raise self._busy() from None
+            # The driver's later lines can quote a row, so they stay out of tracebacks as well.
+            reason = " ".join(str(cause).partition("\n")[0].split()).rstrip(".")
+            message = f"Can't {action} {self.backend.place}: {mask_secrets(reason)}. {self.backend.advice}"
+            raise StorageError(message) from None
+
+    def _busy(self) -> SessionBusyError:
+        return SessionBusyError(f"Another writer keeps {self.backend.place} locked. End it and try again.")

@@ -1,0 +1,133 @@
+"""The SQL histories of langchain-community, read through that package's own model and converter.
+
+Its history class is left alone: it creates its table where there is none, and can't list sessions.
+"""
+
+import sqlite3
+import warnings
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from langchain_core.messages import BaseMessage, message_chunk_to_message
+from sqlalchemy.exc import SQLAlchemyError
+
+from longtalk.util._base.logging import report_progress
+from longtalk.util._base.secrets import mask_secrets, mask_url
+from longtalk.util.errors import FormatError
+from longtalk.util.formats.conversation import Conversation, Skipped, read_time, skipping
+from longtalk.util.formats.sources import TASK, reading
+
+_COLUMNS = {"id", "session_id", "message"}
+_CONNECT_SECONDS = 10
+_ROWS_AT_ONCE = 500
+
+
+def read_database(source: str | Path, skipped: Skipped) -> Iterator[Conversation]:
+    """The sessions at a URL or in a SQLite file, from every table of the right shape."""
+    shown = mask_url(str(source))
+    url = _parse_url(source, shown)
+    file = Path(url.database or "").expanduser() if url.get_backend_name() == "sqlite" else None
+    with reading(shown):
+        time = read_time(file.stat().st_mtime) if file else None
+    try:
+        with (_open_file(file) if file else _open_server(url)).connect() as connection:
+            for table in _history_tables(connection, shown):
+                yield from _read_table(connection, table, time, skipped)
+    except ImportError as error:
+        extra = "longtalk's extra [postgres]" if url.drivername.startswith("postgres") else error.name
+        raise FormatError(f"Reading {shown} needs a driver. Install {extra}.") from None
+    except SQLAlchemyError as error:
+        cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0].rstrip(".")
+        cause = mask_secrets(cause, [url.password or ""])
+        raise FormatError(f"Can't read {shown}: {cause}. Check the URL and the database.") from None
+
+
+def _parse_url(source: str | Path, shown: str) -> sa.URL:
+    if isinstance(source, Path):
+        return sa.URL.create("sqlite", database=str(source))
+    try:
+        url = sa.make_url(source)
+    except (SQLAlchemyError, ValueError):
+        url = None
+    # An unescaped @ moves part of the password into the host, where the driver's errors would show it.
+    if url is None or "@" in (url.host or "") or url.drivername in ("http", "https", "file"):
+        raise FormatError(
+            f"{shown} is not a database URL. Give a file's path, or a URL such as sqlite:///chats.db, "
+            "with any @ in its password written as %40."
+        )
+    return url
+
+
+def _open_file(file: Path) -> sa.Engine:
+    with reading(str(file)), file.open("rb") as opened:
+        uses_wal = opened.read(20)[18:] == b"\2\2"
+    # Even a reader would create the side files of a write-ahead log. Without them, nobody is writing.
+    idle = uses_wal and not Path(f"{file.resolve()}-wal").exists()
+    uri = f"{file.resolve().as_uri()}?{'immutable=1' if idle else 'mode=ro'}"
+    return sa.create_engine(
+        "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=sa.NullPool
+    )
+
+
+def _open_server(url: sa.URL) -> sa.Engine:
+    if not url.drivername.startswith("postgres"):
+        return sa.create_engine(url, poolclass=sa.NullPool)
+    # Whichever driver the other program used, psycopg is the one that we install.
+    url = url.set(
+        drivername="postgresql+psycopg", query={"connect_timeout": f"{_CONNECT_SECONDS}", **url.query}
+    )
+    return sa.create_engine(url, poolclass=sa.NullPool, execution_options={"postgresql_readonly": True})
+
+
+def _history_tables(connection: sa.Connection, shown: str) -> list[str]:
+    columns = sa.inspect(connection).get_multi_columns()
+    tables = [table for (_, table), found in columns.items() if {each["name"] for each in found} >= _COLUMNS]
+    if not tables:
+        raise FormatError(
+            f"{shown} has no LangChain history: no table has the columns id, session_id and message. "
+            "To move longtalk's own sessions, import their lossless export."
+        )
+    return sorted(tables)
+
+
+def _read_table(
+    connection: sa.Connection, table: str, time: str | None, skipped: Skipped
+) -> Iterator[Conversation]:
+    converter = _converter(table)
+    model = converter.get_sql_model_class()
+    total, done = connection.scalar(sa.select(sa.func.count()).select_from(model)) or 0, 0
+    # The cast is for tables whose messages are a JSON column.
+    query = sa.select(model.session_id, sa.cast(model.message, sa.Text).label("message"))
+    query = query.order_by(model.session_id, model.id).execution_options(yield_per=_ROWS_AT_ONCE)
+    with connection.execute(query) as all_rows:
+        for session_id, rows in groupby(all_rows, lambda row: str(row.session_id or table)):
+            report_progress(TASK, done, total)
+            conversation = Conversation(session_id, f"langchain-sql:{table}/{session_id}", time=time)
+            for row in rows:
+                done += 1
+                with skipping(skipped, conversation.place):
+                    conversation.add(_said(converter, row))
+            yield conversation
+    report_progress(TASK, total, total)
+
+
+def _said(converter: Any, row: Any) -> BaseMessage:
+    try:
+        message = converter.from_sql_model(row)
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+    if message.type == "remove":
+        raise ValueError("an instruction to LangGraph, not something said")
+    return message_chunk_to_message(message)
+
+
+def _converter(table: str) -> Any:
+    # Recorded, not just filtered: the package turns its own deprecation warnings back on as it loads.
+    with warnings.catch_warnings(record=True):
+        warnings.simplefilter("ignore")
+        from langchain_community.chat_message_histories.sql import DefaultMessageConverter
+
+        return DefaultMessageConverter(table)

@@ -1,0 +1,71 @@
+"""Which session an imported conversation goes into.
+
+Each conversation has a fixed series of ids: its own, then that with one short suffix after another. It
+belongs to the session among these that begins with the same words. So a second run, a newer export and a
+run after an interruption are all one case: append what the session lacks.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, count
+
+from longtalk.util._base.logging import logger
+from longtalk.util.formats.backup import Backup
+from longtalk.util.formats.conversation import Conversation, short_hash
+from longtalk.util.log.protocol import MAX_SESSION_ID, Log, Store
+from longtalk.util.log.turn_lock import TurnLock
+
+SUFFIX_CHARS = 4
+# Deleted sessions leave gaps in a series. After this many free ids in a row, it is taken to have ended.
+LONGEST_GAP = 16
+
+
+class Placer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._taken = {log.session_id for log in store.logs()}
+
+    def place(self, found: Conversation | Backup) -> tuple[Log, bool]:
+        """The log that now holds all of `found`, and whether anything had to be written."""
+        begun: dict[str, int] = {}
+        for session_id in self._taken_ids(found):
+            log = self._store.log(session_id)
+            held = found.count_in(log)
+            if held == len(found):
+                return log, isinstance(found, Backup) and found.restore_content(log)
+            if held is not None:
+                begun[session_id] = held
+
+        free = (session_id for session_id in _series(found) if session_id not in self._taken)
+        candidates = chain(sorted(begun, key=lambda session_id: -begun[session_id]), free)
+        while True:
+            log = self._store.log(next(candidates))
+            self._taken.add(log.session_id)
+            with TurnLock(log):
+                held = found.count_in(log)  # another import or a chat may have come between
+                if held is None:
+                    continue
+                if held < len(found):
+                    found.write(log, held)
+            if not held and log.session_id != found.session_id:
+                logger.warning(
+                    "The session %r holds other messages, so this conversation was imported as %r.",
+                    found.session_id,
+                    log.session_id,
+                )
+            return log, held < len(found)
+
+    def _taken_ids(self, found: Conversation | Backup) -> Iterator[str]:
+        gap = 0
+        for session_id in _series(found):
+            gap = 0 if session_id in self._taken else gap + 1
+            if not gap:
+                yield session_id
+            elif gap == LONGEST_GAP:
+                return
+
+
+def _series(found: Conversation | Backup) -> Iterator[str]:
+    yield found.session_id[:MAX_SESSION_ID]
+    stem = found.session_id[: MAX_SESSION_ID - SUFFIX_CHARS - 1]
+    for number in count():
+        yield f"{stem}-{short_hash([found.origin, number], SUFFIX_CHARS)}"

@@ -1,0 +1,183 @@
+"""What a provider's failure means, and what to do about it.
+
+Providers agree on neither status nor code, so the words decide first and the status second.
+"""
+
+from typing import TYPE_CHECKING
+
+from longtalk.app.models.presets import preset_at
+from longtalk.util._base.secrets import mask_secrets, mask_url
+from longtalk.util.errors import (
+    ContentRefusedError,
+    ContextOverflowError,
+    EmptyReplyError,
+    InternalServerError,
+    ModelError,
+    RequestRefusedError,
+    ToolsRefusedError,
+    TransientModelError,
+)
+from longtalk.util.llm.provider_errors import Complaint, any_of, read_complaint
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage
+
+_QUOTED_CHARS = 400
+
+_NO_CREDIT = any_of(
+    r"insufficient[_ ](quota|balance|credits)|credit[_ ]balance|spend_limit_exceeded",
+    r"exceeded_current_quota|Arrearage|FreeTierOnly|Free allocated quota|BillOverdue",
+    r'"code": "?1113\b|余额不足|"quotaId": "[^"]*PerDay|daily quota',
+)
+_NO_TOOLS = any_of(
+    r"(not|n't|no endpoints found that) support (tool|function)",
+    r"(tools?|function)( use| calls?| calling)? (is|are) (not |un)(supported|enabled)",
+    r"enable-auto-tool-choice|tools param requires --jinja",
+)
+_NO_IMAGES = any_of(
+    r"(not|n't|no endpoints found that) support (image|vision|multi-?modal)",
+    r"images?( inputs?| content)? (is|are) (not |un)supported|not a multi-?modal model",
+    r"unknown variant .image_url|image_url is only supported|input content must be a string",
+    r"missing data required for image input|invalid_image|unsupported image",
+)
+_FILTERED = any_of(
+    r"content[_ ](filter|policy|management policy)|data_?inspection_?failed|inappropriate content",
+    r'Content Exists Risk|considered high risk|"code": "?1301\b|was flagged|PROHIBITED_CONTENT|RefusalError',
+)
+_BAD_KEY = any_of(
+    r"(invalid|incorrect)[_ ]api[_ -]?key|api[_ ]key[_ ](not valid|invalid)|AuthenticationError"
+)
+_NO_MODEL = any_of(
+    r"model_?not_?found|model not exist|not a valid model|unknown model|模型不存在",
+    r"model\b.{0,100}(not found|does not exist)",
+)
+# The names of exception classes, and the codes of errors that arrive inside a stream.
+_BROKEN_OFF = any_of(r"IncompleteStream|RemoteProtocolError|ReadError|WriteError|ConnectionResetError")
+_NO_CONNECTION = any_of(r"Connect(ion)?Error|ConnectTimeout|ProxyError")
+_SERVER_FAULT = any_of(r"server_error|overloaded|unavailable|ModelAPIError|No generations? (chunks|found)")
+
+_FILTER_FINISHES = {"content_filter", "sensitive", "safety", "prohibited_content", "recitation", "refusal"}
+_FAULT_FINISHES = {
+    "error",
+    "network_error",
+    "insufficient_system_resource",
+    "abort",
+    "malformed_function_call",
+}
+
+
+def explain(error: Exception, model: "BaseChatModel | None") -> ModelError:
+    """The error to raise in place of whatever a call to `model` raised."""
+    if isinstance(error, ModelError):
+        return error
+    complaint = read_complaint(error)
+    facts, status = complaint.facts, complaint.status
+    url = getattr(model, "openai_api_base", None) or complaint.url
+    place = mask_url(str(url)) if url else "the model's server"
+
+    def line(cause: str, advice: str) -> str:
+        return f"{cause} ({_quote(complaint, model)}). {advice}"
+
+    def transient(cause: str) -> ModelError:
+        kind = InternalServerError if status == 500 else TransientModelError
+        return kind(line(cause, "Try again in a moment."), complaint.retry_after)
+
+    if _is_out_of_credit(complaint, model):
+        return ModelError(
+            line("The account is out of credit or quota", "Top it up, or choose another model.")
+        )
+    if complaint.is_rate_limit:
+        return transient("The provider is limiting requests")
+    if complaint.is_about_reply_length:
+        return ModelError(
+            line("The limit on the reply's length was refused", "Lower the model's max_tokens.")
+        )
+    if complaint.is_overflow:
+        advice = "Lower --budget, or give the model's real --context-window."
+        return ContextOverflowError(
+            line("The request is too large for the model", advice), complaint.named_window
+        )
+    if _NO_TOOLS.search(facts):
+        return ToolsRefusedError(
+            line("The model can't use tools", "Pass --no-tools, or choose another model.")
+        )
+    if _NO_IMAGES.search(facts):
+        return ContentRefusedError(
+            line("The model can't take the image", "Ask without it, or choose a model that sees.")
+        )
+    if _FILTERED.search(facts):
+        return ContentRefusedError(line("The provider refused the content", "Put the question another way."))
+    if status == 401 or _BAD_KEY.search(facts):
+        advice = "Check that it is set, and is for this provider and region: run `longtalk doctor`."
+        return ModelError(line(f"{place} did not accept the API key", advice))
+    if status == 403:
+        return ModelError(
+            line(f"{place} denied access", "Check that the key may use this model, from this region.")
+        )
+    if status == 404 or _NO_MODEL.search(facts):
+        return ModelError(line(f"{place} has no such model or path", "Check --model and --base-url."))
+    if _BROKEN_OFF.search(facts):
+        # The client's own words are about its options, not about what happened.
+        return TransientModelError("The reply broke off before its end. Try again in a moment.")
+    if status is None and "Timeout" in facts and "ConnectTimeout" not in facts:
+        return transient(f"{place} took too long to answer")
+    if status is None and _NO_CONNECTION.search(facts):
+        return ModelError(
+            line(f"Can't connect to {place}", "Check the URL, the network, and that the server is running.")
+        )
+    if status == 408 or (status >= 500 if status else _SERVER_FAULT.search(facts)):
+        return transient("The provider had a fault")
+    kind = RequestRefusedError if status in (400, 415, 422) else ModelError
+    return kind(line("The model call failed", "`longtalk doctor` checks the settings."))
+
+
+def check_reply(message: "AIMessage") -> None:
+    """Raise if a reply that came without an error is no answer all the same."""
+    metadata = message.response_metadata
+    finish = str(metadata.get("finish_reason") or metadata.get("stop_reason") or "").lower()
+    if finish == "model_context_window_exceeded":
+        raise ContextOverflowError(f"The request is too large for the model ({finish}). Lower --budget.")
+    parts = finish.split(": ")  # Gemini writes "content_filter: RECITATION"
+    if _FILTER_FINISHES.intersection(parts):
+        raise ContentRefusedError(
+            f"The provider's filter stopped the reply ({finish}). Put the question another way."
+        )
+    if _FAULT_FINISHES.intersection(parts):
+        raise TransientModelError(f"The provider broke off the reply ({finish}). Try again in a moment.")
+    if message.text.strip() or message.tool_calls or message.invalid_tool_calls:
+        return
+    if refusal := message.additional_kwargs.get("refusal"):
+        raise ContentRefusedError(
+            f"The model refused ({_one_line(str(refusal))}). Put the question another way."
+        )
+    if finish in ("length", "max_tokens"):
+        raise ModelError(
+            "The model ran out of room before it began to answer. Lower --budget, or ask for less."
+        )
+    raise EmptyReplyError(
+        "The model's reply was empty. Try again, or give a local server's real --context-window."
+    )
+
+
+def _is_out_of_credit(complaint: Complaint, model: "BaseChatModel | None") -> bool:
+    if complaint.status == 402:
+        return complaint.retry_after is None
+    dialect = getattr(model, "dialect", None) or getattr(preset_at(complaint.url), "dialect", None)
+    facts = complaint.facts
+    if getattr(dialect, "quota_is_a_rate", False):
+        facts = facts.replace("insufficient_quota", "")
+    return bool(_NO_CREDIT.search(facts))
+
+
+def _quote(complaint: Complaint, model: "BaseChatModel | None") -> str:
+    held = getattr(model, "__dict__", {}).values()
+    keys = [value.get_secret_value() for value in held if hasattr(value, "get_secret_value")]
+    words = _one_line(mask_secrets(complaint.words, keys))
+    return f"{complaint.status}: {words}" if complaint.status else words
+
+
+def _one_line(text: str) -> str:
+    """Short, and without the control characters that could steer a terminal."""
+    line = " ".join("".join(char if char.isprintable() else " " for char in text).split()).rstrip(".")
+    return line if len(line) <= _QUOTED_CHARS else line[:_QUOTED_CHARS] + "..."

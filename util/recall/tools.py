@@ -1,0 +1,88 @@
+"""Tools that let a model reach what its window leaves out."""
+
+import re
+from collections.abc import Callable
+from itertools import islice
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, ToolException, tool
+
+from longtalk.util.history.entry import Entry
+from longtalk.util.history.history import Session
+from longtalk.util.log.content import whole_text
+
+LONGEST_READ = 8000
+MOST_MATCHES = 20
+MATCH_CONTEXT = 120
+MOST_HITS = 8
+
+_SESSION = "__longtalk_session"
+
+
+def in_session(config: RunnableConfig, session: Session) -> RunnableConfig:
+    """A config under which the tools read `session`, whichever they were made for."""
+    return {**config, "configurable": {**config.get("configurable", {}), _SESSION: session}}
+
+
+def history_tools(own_session: Callable[[RunnableConfig], Session]) -> list[BaseTool]:
+    def session_for(config: RunnableConfig) -> Session:
+        return config.get("configurable", {}).get(_SESSION) or own_session(config)
+
+    @tool
+    def read_output(
+        id: int, config: RunnableConfig, start: int = 0, length: int = 4000, find: str = ""
+    ) -> str:
+        """Read a clipped message by id: `length` characters from `start`, or the lines that hold `find`."""
+        text = _stored_text(session_for(config), id)
+        start = max(0, start + len(text) if start < 0 else start)
+        return _matches(text, find, start) if find else _range(text, start, length)
+
+    @tool
+    def search_history(query: str, config: RunnableConfig) -> str:
+        """Search this whole conversation, earlier parts too, by keywords."""
+        from longtalk.util.recall.recall import Recall
+
+        session = session_for(config)
+        # The turn under way holds the query's words too, and the model has it already.
+        turn = session.last_turn()
+        seen = {entry.id for entry in turn} if turn and _is_under_way(turn) else set()
+        hits = Recall(session.log).search(query, MOST_HITS + len(seen))
+        hits = [hit for hit in hits if hit.id not in seen][:MOST_HITS]
+        lines = [f"[id={hit.id} {hit.time[:10]} {hit.role}] {hit.excerpt}" for hit in hits]
+        return "\n".join(lines) or "Nothing was found. Try other words."
+
+    read_output.handle_tool_error = True
+    return [read_output, search_history]
+
+
+def _is_under_way(turn: list[Entry]) -> bool:
+    return turn[-1].role == "tool" or bool(getattr(turn[-1].inline, "tool_calls", None))
+
+
+def _stored_text(session: Session, message_id: int) -> str:
+    entry = next((entry for entry in session.backwards() if entry.id <= message_id), None)
+    if entry is None or entry.id != message_id or session.head().view.withholds(message_id):
+        raise ToolException(
+            f"There is no message with id {message_id}. Use the id that a clipped text names."
+        )
+    return whole_text(session.log, entry.record)
+
+
+def _range(text: str, start: int, length: int) -> str:
+    if start >= len(text):
+        raise ToolException(f"The text has only {len(text)} characters.")
+    end = min(start + max(1, min(length, LONGEST_READ)), len(text))
+    return f"[characters {start} to {end} of {len(text)}]\n{text[start:end]}"
+
+
+def _matches(text: str, wanted: str, start: int) -> str:
+    found = list(islice(re.compile(re.escape(wanted), re.IGNORECASE).finditer(text, start), MOST_MATCHES + 1))
+    lines, number, counted = [], 1, 0
+    for match in found[:MOST_MATCHES]:
+        number, counted = number + text.count("\n", counted, match.start()), match.start()
+        before = text[max(0, match.start() - MATCH_CONTEXT) : match.start()].rpartition("\n")[2]
+        after = text[match.end() : match.end() + MATCH_CONTEXT].partition("\n")[0]
+        lines.append(f"[line {number}, start={match.start() - len(before)}] {before}{match[0]}{after}")
+    if len(found) > MOST_MATCHES:
+        lines.append(f"[There are more: go on with start={found[-1].start()}.]")
+    return "\n".join(lines) or "That text does not occur. Try a shorter one."
