@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from longtalk.util.history.classes import BaseChatMessageHistory
+from longtalk.util.history.history import BaseChatMessageHistory
 
 
 @dataclass(frozen=True)

@@ -1,58 +1,57 @@
 """Getting one whole, usable AIMessage out of a model, streamed or not."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.messages.ai import add_ai_message_chunks
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from longtalk.app.models.calls import set_calls
 from longtalk.app.models.streams import as_chunk
 from longtalk.util._base import sync
-from longtalk.util.errors import ContextOverflowError, LongtalkError, ModelError
-from longtalk.util.llm.failures import check_reply, explain
-from longtalk.util.llm.limits import context_window, remember_limit
+from longtalk.util.errors import ModelError
+from longtalk.util.llm.failures import check_reply, explaining
+from longtalk.util.llm.models import Model, setting
 from longtalk.util.llm.reasoning import split_thinking
 
+Emit = sync.Emit[AIMessageChunk]
 
-class Explained(Runnable[Any, Any]):
-    """A model whose failures are ModelErrors. `plain` is the model without its bound tools."""
 
-    def __init__(self, model: Runnable[Any, Any], plain: Any = None) -> None:
-        self._model = model
-        self._plain: Any = plain or model
+async def ask(
+    model: Model,
+    request: list[BaseMessage],
+    config: RunnableConfig,
+    emit: Emit | None,
+    keep: sync.Emit[AIMessage],
+) -> AIMessage:
+    """The model's whole, usable reply, or a ModelError. With `emit`, the reply is streamed to it.
 
-    @property
-    def profile(self) -> dict[str, int | None]:
-        return {"max_input_tokens": context_window(self._plain)}
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with explaining(self._plain):
-            return self._model.invoke(input, config)
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        with explaining(self._plain):
-            return await self._model.ainvoke(input, config)
+    If the stream ends early, `keep` gets what the reader has seen of it.
+    """
+    if emit is None:
+        return await _whole_reply(model, request, config)
+    stream = ReplyStream(emit)
+    try:
+        return await stream.receive(model, request, config)
+    except BaseException:
+        if partial := stream.so_far():
+            await keep(partial)
+        raise
 
 
 class ReplyStream:
     """Collects a streamed reply, and passes on all of it but the tool calls."""
 
-    def __init__(self, emit: sync.Emit[AIMessageChunk]) -> None:
+    def __init__(self, emit: Emit) -> None:
         self._emit = emit
         self._chunks: list[AIMessageChunk] = []
         self._held: list[AIMessageChunk] = []
         self._whole: AIMessage | None = None
-        self.has_text = False
 
-    async def receive(
-        self, model: Runnable[Any, Any], plain: Any, request: list[BaseMessage], config: RunnableConfig
-    ) -> AIMessage:
-        with explaining(plain):
+    async def receive(self, model: Model, request: list[BaseMessage], config: RunnableConfig) -> AIMessage:
+        with explaining(model):
             await sync.stream(model, request, config, self._take)
         reply = checked(self._whole or _summed(self._chunks))
         if not calls_tools(reply):
@@ -85,7 +84,6 @@ class ReplyStream:
             # Usage and the end of the stream are news to the reader only if this reply is the answer.
             self._held.append(chunk)
             return
-        self.has_text = self.has_text or bool(chunk.text.strip())
         if chunk.tool_call_chunks:
             extras = {"reasoning_content": thoughts} if thoughts else {}
             chunk = AIMessageChunk(content=chunk.text, additional_kwargs=extras, id=chunk.id)
@@ -108,13 +106,12 @@ class _CallWatcher(BaseCallbackHandler):
             self.chunks.append(chunk.message)
 
 
-async def whole_reply(
-    model: Runnable[Any, Any], plain: Any, request: list[BaseMessage], config: RunnableConfig
-) -> AIMessage:
+async def _whole_reply(model: Model, request: list[BaseMessage], config: RunnableConfig) -> AIMessage:
     watcher = _CallWatcher()
-    if model is not plain:
+    if setting(model, "tools"):
         config = merge_configs(config, RunnableConfig(callbacks=[watcher]))
-    reply = checked(await sync.invoke(Explained(model, plain), request, config))
+    with explaining(model):
+        reply = checked(await sync.invoke(model, request, config))
     if watcher.chunks and (strict := _summed(watcher.chunks)).invalid_tool_calls:
         calls = {"tool_calls": strict.tool_calls, "invalid_tool_calls": strict.invalid_tool_calls}
         return reply.model_copy(update=calls)
@@ -123,21 +120,6 @@ async def whole_reply(
 
 def calls_tools(reply: AIMessage) -> bool:
     return bool(reply.tool_calls or reply.invalid_tool_calls)
-
-
-@contextmanager
-def explaining(model: Any) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, LongtalkError) and not isinstance(error, ModelError):
-            raise
-        explained = explain(error, model)
-        if isinstance(explained, ContextOverflowError) and explained.limit:
-            remember_limit(model, explained.limit)
-        if explained is error:
-            raise
-        raise explained from error
 
 
 def checked(reply: object) -> AIMessage:

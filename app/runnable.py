@@ -1,7 +1,9 @@
 """LangChain's Runnable interface around a turn."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,43 +12,55 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config, get_config_list
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
-from longtalk.app.agent import Agent
-from longtalk.app.turn import Turn
+from longtalk.app.reply import Emit
+from longtalk.app.tool_calls import Toolbox
 from longtalk.util._base import sync
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import UsageError
-from longtalk.util.history.history import Session
-from longtalk.util.history.mirror import HistorySource, session_for, session_of
+from longtalk.util.history.history import History
+from longtalk.util.history.mirror import HistorySource, as_history, history_for
+from longtalk.util.llm.models import configured
 from longtalk.util.memory import Memory
+from longtalk.util.recall.tools import with_history
+from longtalk.util.window.options import Options
 
 Question = str | HumanMessage | PromptValue
-TakeTurn = Callable[[Turn, HumanMessage], Coroutine[Any, Any, AIMessage]]
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 DEFAULT_CONCURRENCY = 16
 
 
-class Chain(Runnable[Question, AIMessage]):
-    """What `create_chain` returns."""
+class ChainRunnable(Runnable[Question, AIMessage]):
+    """All of a chain but the turn itself: which session a call means, and the ways to call."""
 
     name = "longtalk"
 
-    def __init__(self, take_turn: TakeTurn, agent: Agent, history: HistorySource) -> None:
-        self._take_turn = take_turn
-        self._agent = agent
+    def __init__(self, history: HistorySource, options: Options, tools: Toolbox) -> None:
         self._history = history
-        self._fixed = None if callable(history) else session_of(history)
+        self._options = options
+        self._tools = tools
+        self._fixed = None if callable(history) else as_history(history)
         self._ignored_ids: set[str] = set()
 
+    @abstractmethod
+    async def _take_turn(
+        self, memory: Memory, question: HumanMessage, config: RunnableConfig, emit: Emit | None
+    ) -> AIMessage: ...
+
     def memory(self, session_id: str | None = None) -> Memory:
-        """The memory that a turn in this session uses: for its window, stats, pins and summary."""
-        return self._agent.memory(self._session(session_id))
+        """Return the memory that a turn would use: for its window, stats, pins and summary.
+
+        Args:
+            session_id: Needed only if the chain was given a function from ids to histories.
+        """
+        return Memory.with_options(self._open(session_id), self._options)
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
         return [] if self._fixed else [ConfigurableFieldSpec("session_id", str, is_shared=True)]
 
     def invoke(self, input: Question, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        """Take one turn, and return the answer. The input is a string, or one user message."""
         _refuse(kwargs)
 
         def answer(question: Question, config: RunnableConfig) -> AIMessage:
@@ -57,12 +71,14 @@ class Chain(Runnable[Question, AIMessage]):
     async def ainvoke(
         self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
+        """`invoke`, without blocking the event loop."""
         _refuse(kwargs)
         return await self._acall_with_config(self._answer, input, config)  # type: ignore[arg-type]
 
     def stream(
         self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
+        """Take one turn, and yield the answer's chunks. Close the stream if you leave it early."""
         _refuse(kwargs)
         # LangChain leaves an abandoned stream to the garbage collector, and ours holds the turn lock.
         with ExitStack() as stack:
@@ -75,6 +91,7 @@ class Chain(Runnable[Question, AIMessage]):
     async def astream(
         self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
+        """`stream`, without blocking the event loop."""
         _refuse(kwargs)
 
         async def question() -> AsyncIterator[Question]:
@@ -99,6 +116,7 @@ class Chain(Runnable[Question, AIMessage]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[AIMessage]:
+        """Take a turn for each input. Sessions run side by side; the questions of one run in order."""
         return sync.run(self.abatch(inputs, config, return_exceptions=return_exceptions, **kwargs))
 
     async def abatch(
@@ -109,7 +127,7 @@ class Chain(Runnable[Question, AIMessage]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[AIMessage]:
-        """Sessions run side by side; the questions of one session run in order."""
+        """`batch`, without blocking the event loop."""
         _refuse(kwargs)
         configs = get_config_list(config, len(inputs))
         width = (configs and configs[0].get("max_concurrency")) or DEFAULT_CONCURRENCY
@@ -136,13 +154,17 @@ class Chain(Runnable[Question, AIMessage]):
         return replies
 
     async def _answer(
-        self, question: Question, config: RunnableConfig, emit: sync.Emit[AIMessageChunk] | None = None
+        self, question: Question, config: RunnableConfig, emit: Emit | None = None
     ) -> AIMessage:
         message = _as_message(question)
         if self._fixed:
             self._note_ignored(_session_id(config))
-        session = self._fixed or await sync.call(self._session, _session_id(config))
-        return await self._take_turn(Turn(self._agent, session, config, emit), message)
+        history = self._fixed or await sync.call(self._open, _session_id(config))
+        options = self._options
+        if options.model and (chosen := configured(options.model, config)) is not options.model:
+            options = replace(options, model=chosen)
+        memory = Memory.with_options(history, options)
+        return await self._take_turn(memory, message, with_history(config, history), emit)
 
     def _note_ignored(self, session_id: str | None) -> None:
         """One id may be meant for another Runnable. A second suggests users who must not share a history."""
@@ -154,12 +176,12 @@ class Chain(Runnable[Question, AIMessage]):
                     "To keep them apart, give create_chain a function from the id to a history."
                 )
 
-    def _session(self, session_id: str | None) -> Session:
+    def _open(self, session_id: str | None) -> History:
         if self._fixed:
             return self._fixed
         if session_id is None:
             raise UsageError('Name the session: config={"configurable": {"session_id": ...}}.')
-        return session_for(self._history, session_id)
+        return history_for(self._history, session_id)
 
 
 def _refuse(keywords: dict[str, Any]) -> None:

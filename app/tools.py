@@ -23,15 +23,22 @@ _OWN_DATA = ("sessions", "sessions.sqlite3", "pins.txt")
 
 
 def file_tools(folder: Place = ".", closed: Iterable[Place] = ()) -> list[BaseTool]:
-    """`read_file` and `list_files`, confined to `folder`, less the `closed` places and longtalk's own."""
+    """Return the tools `read_file` and `list_files`. They never write, and never read a hidden file.
+
+        chain = create_chain(model, history, tools=file_tools("recipes"))
+
+    Args:
+        folder: All that they may read. Links that lead out of it are refused.
+        closed: Places in it that they may not read. longtalk's settings and default sessions always are.
+    """
     own = [config_folder() / "config.toml", *(data_folder() / name for name in _OWN_DATA)]
-    fence = _Fence(Path(folder).resolve(), [Path(place).resolve() for place in (*own, *closed)])
+    readable = _ReadableFolder(Path(folder).resolve(), [Path(place).resolve() for place in (*own, *closed)])
 
     @tool
     def read_file(path: str, start_line: int = 1, end_line: int | None = None) -> str:
         """Read a text file in the working folder, whole or from start_line to end_line."""
         with _refusing(path):
-            lines = _read(fence.inside(path), path).removesuffix("\n").split("\n")
+            lines = _read(readable.inside(path), path).removesuffix("\n").split("\n")
         first, last = max(start_line, 1), min(end_line or len(lines), len(lines))
         if first > last:
             raise ToolException(f"{path} has lines 1 to {len(lines)}; that range holds none of them.")
@@ -44,7 +51,9 @@ def file_tools(folder: Place = ".", closed: Iterable[Place] = ()) -> list[BaseTo
     def list_files(path: str = ".") -> str:
         """List a folder in the working folder."""
         with _refusing(path):
-            entries = sorted(each for each in fence.inside(path).iterdir() if not each.name.startswith("."))
+            entries = sorted(
+                each for each in readable.inside(path).iterdir() if not each.name.startswith(".")
+            )
             names = [f"{each.name}/" if each.is_dir() else each.name for each in islice(entries, MOST_NAMES)]
         more = [f"[and {len(entries) - len(names)} more]"] if len(entries) > len(names) else []
         return "\n".join(names + more) or "The folder is empty."
@@ -53,7 +62,7 @@ def file_tools(folder: Place = ".", closed: Iterable[Place] = ()) -> list[BaseTo
     return [read_file, list_files]
 
 
-class _Fence:
+class _ReadableFolder:
     def __init__(self, root: Path, closed: list[Path]) -> None:
         self._root = root
         self._closed = [place for place in closed if not root.is_relative_to(place)]

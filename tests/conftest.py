@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 _SETTINGS = ("_API_KEY", "MODEL_NAME", "LM_API_TOKEN")
 
-pytest_plugins = ["tests.support.stores", "tests.support.command"]
+pytest_plugins = ["tests.support.stores", "tests.support.command", "tests.support.clients"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,5 +1,6 @@
 """What has been released stays. Add to these lists; never take from them."""
 
+import dataclasses
 import importlib
 import inspect
 import pkgutil
@@ -8,8 +9,7 @@ import sys
 
 import pytest
 
-import app
-import util
+import longtalk as package
 from longtalk.app.chain import create_chain, run_agent
 from longtalk.app.cli.chat.slash import COMMANDS
 from longtalk.app.cli.main import longtalk
@@ -23,16 +23,17 @@ from longtalk.util.history import (
 )
 from longtalk.util.memory import Memory
 from longtalk.util.middleware import MemoryMiddleware
+from longtalk.util.window.options import Options, WindowOptions
 
 NAMES = {
-    "app.chain": "SYSTEM_PROMPT create_chain run_agent",
+    "app.chain": "SYSTEM_PROMPT Chain create_chain run_agent",
     "app.models": "configured_model",
     "app.tools": "file_tools",
     "util.errors": "BudgetError ContentRefusedError ContextOverflowError FormatError LongtalkError "
     "ModelError SessionBusyError StorageError TransientModelError UsageError",
     "util.history": "FileSystemChatMessageHistory InMemoryChatMessageHistory create_history open_history "
-    "trim_history",
-    "util.memory": "Memory Stats Window",
+    "History trim_history",
+    "util.memory": "Memory Stats Strategy TurnLock Window",
     "util.middleware": "MemoryMiddleware",
 }
 PARAMETERS = {
@@ -46,7 +47,7 @@ PARAMETERS = {
     FileSystemChatMessageHistory: "file_path session_id user_id",
     InMemoryChatMessageHistory: "messages session_id",
     Memory: "history system tools strategy budget max_messages token_counter summary_model embeddings "
-    "shared_pins clip_chars lock_timeout auto_compact",
+    "shared_pins clip_chars lock_timeout auto_compact model",
     MemoryMiddleware: "history budget history_tools",
 }
 ATTRIBUTES = [
@@ -54,11 +55,11 @@ ATTRIBUTES = [
     (
         lambda: Memory([]),
         "turn add aadd window awindow preview stats system summary compact restart_window pins remember "
-        "forget check_pin history_tools",
+        "forget check_pin history_tools recover arecover",
     ),
     (
         lambda: Memory([]).window(),
-        "messages system history tokens budget parts shown summarised left_out ids recalled",
+        "messages system history tokens budget parts shown summarised left_out ids recalled without",
     ),
     (
         lambda: Memory([]).stats(),
@@ -89,16 +90,44 @@ SLASH = (
 
 def test_the_exported_names_are_exactly_the_listed_ones():
     found = {}
-    for package in (app, util):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if not module.name.endswith("__main__"):
-                loaded = importlib.import_module(module.name)
-                found[module.name] = {
-                    name for name in vars(loaded).get("__all__", ()) if getattr(loaded, name)
-                }
+    for module in pkgutil.walk_packages(package.__path__, "longtalk."):
+        if not module.name.endswith("__main__"):
+            loaded = importlib.import_module(module.name)
+            found[module.name] = {name for name in vars(loaded).get("__all__", ()) if getattr(loaded, name)}
     assert {name: names for name, names in found.items() if names} == {
-        module: set(names.split()) for module, names in NAMES.items()
+        f"longtalk.{module}": set(names.split()) for module, names in NAMES.items()
     }
+
+
+def test_the_package_offers_every_name_and_each_old_path_gives_the_same_object():
+    homes = {name: module for module, names in NAMES.items() for name in names.split()}
+    assert {*package.__all__, "MemoryMiddleware"} == set(homes)
+    for name, module in homes.items():
+        assert getattr(package, name) is getattr(importlib.import_module(module), name)
+    with pytest.raises(AttributeError, match="create_chian"):
+        package.create_chian  # noqa: B018
+
+
+@pytest.mark.parametrize("name", [*package.__all__, "MemoryMiddleware"])
+def test_a_public_docstring_names_each_argument(name):
+    public = getattr(package, name)
+    if inspect.isfunction(public) or (
+        inspect.isclass(public) and name not in ("Chain", "History", "TurnLock")
+    ):
+        described = inspect.getdoc(public) or ""
+        takes_arguments = inspect.isfunction(public) or not issubclass(public, Exception)
+        arguments = inspect.signature(public).parameters.values() if takes_arguments else ()
+        internal = ("sent", "estimate", "start", "shrunk", "fixed_parts")
+        assert described
+        assert [
+            each.name for each in arguments if each.name not in internal and each.name not in described
+        ] == []
+
+
+def test_the_type_checkers_options_are_those_of_the_library():
+    options = {field.name for field in dataclasses.fields(Options)}
+    assert set(inspect.signature(Memory).parameters) == {"history", *options}
+    assert {*WindowOptions.__annotations__, "model", "tools", "budget"} == options
 
 
 @pytest.mark.parametrize("function", PARAMETERS)

@@ -1,4 +1,4 @@
-"""Every failure that longtalk raises. Each message is one line: the cause, then the way out."""
+"""Every failure that longtalk raises."""
 
 __all__ = [
     "BudgetError",
@@ -15,7 +15,7 @@ __all__ = [
 
 
 class LongtalkError(Exception):
-    """The base of all the others."""
+    """The base of all our failures. Its message is one line: the cause, then the way out."""
 
 
 class UsageError(LongtalkError, ValueError):
@@ -23,7 +23,7 @@ class UsageError(LongtalkError, ValueError):
 
 
 class BudgetError(UsageError):
-    """What has to be in every request leaves no room for a question."""
+    """The system prompt, the pins and the tools leave the budget no room for a question."""
 
 
 class FormatError(LongtalkError, ValueError):
@@ -43,7 +43,11 @@ class ModelError(LongtalkError):
 
 
 class TransientModelError(ModelError):
-    """A rate limit, a server fault or a cut stream: the same request may succeed later."""
+    """A rate limit, a server fault or a cut stream: the same request may succeed later.
+
+    Attributes:
+        retry_after: The seconds that the provider asked us to wait, if it did.
+    """
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -51,11 +55,11 @@ class TransientModelError(ModelError):
 
 
 class EmptyReplyError(TransientModelError):
-    """A hiccup, or how LM Studio says that a request is too large."""
+    """The reply was empty. That is mostly a passing fault, but LM Studio says so of a request too large."""
 
 
 class InternalServerError(TransientModelError):
-    """A hiccup, or a server that fails on something in the request each time."""
+    """Status 500: a passing fault, or a server that fails on something in the request each time."""
 
 
 class ContextOverflowError(ModelError):

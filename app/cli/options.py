@@ -20,13 +20,13 @@ def _one_of(flag: str, choices: Sequence[str], about: str) -> Decorator:
 
 def complete_session(context: click.Context, _option: object, typed: str) -> list[CompletionItem]:
     from longtalk.app.settings import load_settings
-    from longtalk.util.backends import open_store
+    from longtalk.util.backends import open_backend
     from longtalk.util.errors import LongtalkError
     from longtalk.util.log.listing import list_sessions
 
     try:
         settings = load_settings(context.params)
-        sessions = list_sessions(open_store(settings.storage, settings.location))
+        sessions = list_sessions(open_backend(settings.storage, settings.location))
     except LongtalkError:
         return []
     # Ids come from imports too, and a shell would read more than these characters as syntax.

@@ -9,40 +9,42 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from longtalk.app.cli.terminal.escaping import harmless, one_line
+from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.settings import Settings
 from longtalk.util._base.json import to_json
-from longtalk.util.backends import open_store, warn_of_user_stores
-from longtalk.util.backends.file.backend import FileStore
+from longtalk.util.backends import open_backend, warn_of_user_folders
+from longtalk.util.backends.file.backend import FileBackend
 from longtalk.util.errors import LongtalkError, UsageError
-from longtalk.util.log.listing import SessionInfo, list_sessions
-from longtalk.util.log.protocol import Log
+from longtalk.util.log.listing import list_sessions
+from longtalk.util.log.protocol import Log, SessionInfo
 
 if TYPE_CHECKING:
-    from longtalk.util.recall.search import Hit
+    from longtalk.util.recall.excerpt import Excerpt
 
 _FORMATS_BY_SUFFIX = {".json": "langchain", ".jsonl": "lossless"}
 
 
-class Shelf:
+class Sessions:
+    """Lists, searches and exports the sessions of one backend."""
+
     def __init__(self, screen: Screen, settings: Settings) -> None:
         self._screen = screen
-        self.store = open_store(settings.storage, settings.location)
+        self.backend = open_backend(settings.storage, settings.location)
 
-    def sessions(self) -> list[SessionInfo]:
-        return list_sessions(self.store)
+    def latest(self) -> list[SessionInfo]:
+        return list_sessions(self.backend)
 
     def existing(self, session_id: str) -> Log:
-        log = self.store.log(session_id)
+        log = self.backend.log(session_id)
         if not log.stamp():
-            near = difflib.get_close_matches(session_id, [each.id for each in self.sessions()], n=1)
+            near = difflib.get_close_matches(session_id, [each.id for each in self.latest()], n=1)
             advice = f"Did you mean {near[0]!r}?" if near else "`longtalk sessions` lists them."
             raise LongtalkError(f"There is no session {session_id!r}. {advice}")
         return log
 
     def show_sessions(self, most: int | None = None) -> None:
-        sessions = self.sessions()
+        sessions = self.latest()
         rows = [(each.id, each.title, local_time(each.updated), each.messages) for each in sessions[:most]]
         self._screen.table(["ID", "TITLE", "LAST USE", "MESSAGES"], rows)
         if not sessions:
@@ -50,17 +52,17 @@ class Shelf:
         elif len(rows) < len(sessions):
             self._screen.note(f"`longtalk sessions` lists all {len(sessions):,}.")
 
-    def search(self, query: str, limit: int) -> list["Hit"]:
-        from longtalk.util.recall.search import search_store
+    def search(self, query: str, limit: int) -> list["Excerpt"]:
+        from longtalk.util.recall.search import search_backend
 
-        return search_store(self.store, query, limit)
+        return search_backend(self.backend, query, limit)
 
     def show_search(self, query: str, limit: int) -> None:
         hits = self.search(query, limit)
         for hit in hits:
             self._screen.line(f"{one_line(hit.session_id)}  {local_time(hit.time)}  {hit.role}", "cyan")
             # Each replacement keeps the length, so the spans still fit.
-            excerpt = hit.excerpt.translate(dict.fromkeys(map(ord, "\r\n\t"), " "))
+            excerpt = hit.text.translate(dict.fromkeys(map(ord, "\r\n\t"), " "))
             self._screen.highlighted(f"  {excerpt}", [(start + 2, end + 2) for start, end in hit.spans])
         if not hits:
             self._screen.note("No message holds all of those words.")
@@ -69,10 +71,10 @@ class Shelf:
 
     def export_all(self, form: str, output: str | None) -> None:
         """Fails unless it is whole, since nobody reads the warnings of a nightly backup."""
-        logs, unreadable = list(self.store.logs()), []
-        if isinstance(self.store, FileStore):
-            warn_of_user_stores(self.store.folder)
-            unreadable = self.store.unreadable
+        logs, unreadable = list(self.backend.logs()), []
+        if isinstance(self.backend, FileBackend):
+            warn_of_user_folders(self.backend.folder)
+            unreadable = self.backend.unreadable
         if not logs:
             raise LongtalkError("There are no sessions to export. Check --storage and --location.")
         self.export(logs, form, output)
@@ -109,7 +111,7 @@ class Shelf:
 
 def print_json(value: object) -> None:
     text = to_json(value).decode()
-    sys.stdout.buffer.write((harmless(text) if sys.stdout.isatty() else text).encode() + b"\n")
+    sys.stdout.buffer.write((escape_controls(text) if sys.stdout.isatty() else text).encode() + b"\n")
 
 
 def confirm(question: str) -> bool:

@@ -6,26 +6,25 @@ from itertools import islice
 from longtalk.app.cli.sessions import counted, local_time
 from longtalk.app.cli.terminal.screen import Screen, call_text
 from longtalk.util.llm.reasoning import split_thinking
-from longtalk.util.log.content import whole_message
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.reading import read_tip, visible_backwards
-from longtalk.util.log.records import MessageRecord, text_of
+from longtalk.util.log.reading import all_messages, read_state, visible_backwards
+from longtalk.util.log.records import Record, text_of
 
 REPLAYED_TURNS = 3
 REPLAYED_CHARS, REPLAYED_LINES = 1500, 30
 
 
-def said_in(log: Log, hidden: bool) -> list[MessageRecord]:
+def said_in(log: Log, hidden: bool) -> list[Record]:
     if hidden:
-        return [record for record in log.forwards() if isinstance(record, MessageRecord)]
-    return list(visible_backwards(log, read_tip(log).head.view))[::-1]
+        return list(all_messages(log))
+    return list(visible_backwards(log, read_state(log)))[::-1]
 
 
-def show_session(screen: Screen, log: Log, records: list[MessageRecord]) -> None:
-    screen.line(f"{read_tip(log).head.title or log.session_id} ({counted(len(records), 'message')})", "bold")
+def show_session(screen: Screen, log: Log, records: list[Record]) -> None:
+    screen.line(f"{read_state(log).label or log.session_id} ({counted(len(records), 'message')})", "bold")
     for record in records:
         screen.line(f"\n{record.name or record.role}  {local_time(record.time)}", "cyan")
-        content = whole_message(log, record)["data"]["content"]
+        content = record.whole_form["data"]["content"]
         _show_body(screen, record, text_of(content))
         for block in content if isinstance(content, list) else ():
             if isinstance(block, dict) and str(block.get("type")).startswith("image"):
@@ -34,15 +33,15 @@ def show_session(screen: Screen, log: Log, records: list[MessageRecord]) -> None
 
 def replay(screen: Screen, log: Log) -> None:
     """The last few turns, to pick up the thread."""
-    head = read_tip(log).head
+    state = read_state(log)
     records, turns = [], 0
-    for record in islice(visible_backwards(log, head.view), 100):
+    for record in islice(visible_backwards(log, state), 100):
         records.append(record)
         turns += record.role == "human"
         if turns == REPLAYED_TURNS:
             break
     if records:
-        screen.note(f"Resuming {log.session_id}: {head.title} ({counted(head.view.total, 'message')})")
+        screen.note(f"Resuming {log.session_id}: {state.label} ({counted(state.total, 'message')})")
     for record in reversed(records):
         text = "\n".join(record.text[:REPLAYED_CHARS].split("\n")[:REPLAYED_LINES])
         text += " …" * (text != record.text)
@@ -57,18 +56,18 @@ def replay(screen: Screen, log: Log) -> None:
 
 def questions_in(logs: Iterable[Log], most: int) -> list[str]:
     """What the user typed last in these sessions, oldest first."""
-    latest = (record for log in logs for record in visible_backwards(log, read_tip(log).head.view))
+    latest = (record for log in logs for record in visible_backwards(log, read_state(log)))
     typed = (each.text for each in islice(latest, most * 2) if each.role == "human" and not each.stored)
     return list(typed)[::-1]
 
 
-def _show_body(screen: Screen, record: MessageRecord, text: str) -> None:
+def _show_body(screen: Screen, record: Record, text: str) -> None:
     if record.role != "ai":
         screen.line(text)
         return
     if answer := split_thinking(text)[1]:
         screen.markdown(answer)
-    data = record.message["data"]
+    data = record.form["data"]
     for call in data.get("tool_calls") or ():
         args = call["args"] if isinstance(call.get("args"), dict) else {}
         screen.line(f"• {call_text(str(call.get('name')), args)[:200]}", "cyan")

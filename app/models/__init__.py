@@ -1,4 +1,4 @@
-"""From settings to a chat model, and from its failures to advice."""
+"""From settings to a chat model."""
 
 from typing import TYPE_CHECKING
 
@@ -9,9 +9,11 @@ __all__ = ["configured_model"]
 
 
 def configured_model() -> "BaseChatModel":
-    """The model that the `longtalk` command would use: by the environment, `.env` and `config.toml`.
+    """Return the model that the `longtalk` command would use: by the environment, `.env` and `config.toml`.
 
-    With nothing configured, that is the embedded one.
+        configured_model().invoke("Hello")
+
+    With nothing configured, that is the embedded one, which is downloaded on first use.
     """
     from longtalk.app.models.connect import connect_as_configured  # langchain-openai takes seconds to import
 

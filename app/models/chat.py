@@ -18,9 +18,9 @@ from langchain_openai import ChatOpenAI
 from pydantic import ValidationError
 
 from longtalk.app.models.calls import argument_text, set_calls
-from longtalk.app.models.presets import Dialect
 from longtalk.app.models.reasoning import read_reasoning, replay_reasoning
-from longtalk.app.models.streams import StreamMender, as_chunk
+from longtalk.app.models.streams import StreamRepairer, as_chunk
+from longtalk.app.settings.presets import Dialect
 from longtalk.util.window.repair import short_id
 
 _ONLY_STREAMS = re.compile(r"non-stream|only supports? stream|stream\W+must be (set to )?true", re.IGNORECASE)
@@ -103,29 +103,29 @@ class CompatibleChat(ChatOpenAI):
             if self._use_responses_api(kwargs):
                 yield from chunks
                 return
-            mender = StreamMender()
-            yield from map(mender.mend, chunks)
-        if self._should_ask_plainly(mender):
+            repairer = StreamRepairer()
+            yield from map(repairer.repair, chunks)
+        if self._should_ask_plainly(repairer):
             yield _one_chunk(super()._generate(*args, **_unstreamed(kwargs)))
         else:
-            yield mender.close()
+            yield repairer.close()
 
     async def _astream(
         self, *args: Any, run_manager: object = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         chunks = cast(AsyncGenerator[ChatGenerationChunk], super()._astream(*args, **kwargs))
-        mender = None if self._use_responses_api(kwargs) else StreamMender()
+        repairer = None if self._use_responses_api(kwargs) else StreamRepairer()
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
-                yield mender.mend(chunk) if mender else chunk
-        if mender and self._should_ask_plainly(mender):
+                yield repairer.repair(chunk) if repairer else chunk
+        if repairer and self._should_ask_plainly(repairer):
             yield _one_chunk(await super()._agenerate(*args, **_unstreamed(kwargs)))
-        elif mender:
-            yield mender.close()
+        elif repairer:
+            yield repairer.close()
 
-    def _should_ask_plainly(self, mender: StreamMender) -> bool:
+    def _should_ask_plainly(self, repairer: StreamRepairer) -> bool:
         """A body that is no stream looks empty, though it may be an error, a web page or the whole reply."""
-        return mender.is_empty and not self._only_streams
+        return repairer.is_empty and not self._only_streams
 
     def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
         if not self._only_streams:

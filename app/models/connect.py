@@ -11,9 +11,9 @@ from pydantic import SecretStr
 from longtalk.app.models.chat import CompatibleChat
 from longtalk.app.models.clients import make_clients
 from longtalk.app.models.endpoint import Endpoint, resolve
-from longtalk.app.models.presets import Dialect
 from longtalk.app.models.probe import Abilities, ask_abilities, only_model
 from longtalk.app.settings import load_settings
+from longtalk.app.settings.presets import Dialect
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import UsageError
 from longtalk.util.llm.limits import keep_limit_between_runs

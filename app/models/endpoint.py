@@ -4,9 +4,9 @@ import difflib
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from longtalk.app.models.presets import PRESETS, Preset, preset_at
 from longtalk.app.settings import Settings
-from longtalk.app.settings.places import Entry, Place
+from longtalk.app.settings.places import GivenValue, Place
+from longtalk.app.settings.presets import PRESETS, Preset, preset_at
 from longtalk.util._base.secrets import mask_secrets, mask_url
 from longtalk.util.errors import UsageError
 
@@ -93,7 +93,7 @@ def resolve(settings: Settings, name: str | None = None) -> Endpoint:
     return _complete(Endpoint(provider or OPENAI, model, url, from_dotenv=from_dotenv), keys, settings)
 
 
-def _complete(endpoint: Endpoint, keys: list[Entry], settings: Settings) -> Endpoint:
+def _complete(endpoint: Endpoint, keys: list[GivenValue], settings: Settings) -> Endpoint:
     """Add the key, and the provider's default model if none is named."""
     preset = endpoint.preset
     if preset and endpoint.provider == OPENAI:
@@ -119,7 +119,7 @@ def _split(name: str | None) -> tuple[str | None, str | None]:
     return (provider, rest.strip() or None) if provider in (EMBEDDED, *PRESETS) else (None, name)
 
 
-def _entries(settings: Settings, name: str) -> list[Entry]:
+def _entries(settings: Settings, name: str) -> list[GivenValue]:
     return [entry for entry in settings.entries if entry.name == name]
 
 
@@ -129,7 +129,7 @@ def _own_provider(settings: Settings) -> str | None:
     return next((_split(str(entry.value))[0] for entry in models), None)
 
 
-def _only_dotenv(entries: list[Entry]) -> bool:
+def _only_dotenv(entries: list[GivenValue]) -> bool:
     return all(entry.place is Place.DOTENV for entry in entries)
 
 
@@ -138,12 +138,12 @@ def _flag_overrules_embedded(settings: Settings) -> bool:
     return "base_url" in flags and "model" not in flags
 
 
-def _meant_for(provider: str, name: str, settings: Settings) -> list[Entry]:
+def _meant_for(provider: str, name: str, settings: Settings) -> list[GivenValue]:
     """The URLs or keys that were set for this provider, so that none goes to another."""
     return [entry for entry in _entries(settings, name) if _is_meant_for(provider, entry, settings)]
 
 
-def _is_meant_for(provider: str, entry: Entry, settings: Settings) -> bool:
+def _is_meant_for(provider: str, entry: GivenValue, settings: Settings) -> bool:
     if entry.place is not Place.CONFIG and entry.name == "api_key":
         return entry.spelling in PRESETS[provider].key_variables
     if entry.spelling in ("OPENAI_BASE_URL", "OPENAI_API_BASE"):
@@ -156,11 +156,11 @@ def _is_meant_for(provider: str, entry: Entry, settings: Settings) -> bool:
     return provider == (OPENAI if owner in (None, EMBEDDED) else owner)
 
 
-def _tidy_url(entry: Entry) -> str:
+def _tidy_url(entry: GivenValue) -> str:
     return str(entry.value).strip().rstrip("/").removesuffix("/chat/completions")
 
 
-def _checked_url(entry: Entry) -> str:
+def _checked_url(entry: GivenValue) -> str:
     url = _tidy_url(entry)
     try:
         parts = urlsplit(url)
@@ -173,7 +173,7 @@ def _checked_url(entry: Entry) -> str:
     return url
 
 
-def _checked_key(entry: Entry) -> str:
+def _checked_key(entry: GivenValue) -> str:
     key = str(entry.value).strip()
     if not (key.isascii() and key.isprintable()) or " " in key:
         raise UsageError(

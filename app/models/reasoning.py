@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from longtalk.app.models.presets import Dialect
+from longtalk.app.settings.presets import Dialect
 
 TEXT = "reasoning_content"
 # Present only if the text came under another name.

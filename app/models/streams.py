@@ -22,7 +22,7 @@ class _Call:
     extra: object = None
 
 
-class StreamMender:
+class StreamRepairer:
     """Passes on what adds up, and holds back the rest for one closing chunk. Serves one stream."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class StreamMender:
         self._details: list[dict[str, Any]] = []
         self._named_reasoning = False
 
-    def mend(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
+    def repair(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
         message = cast(AIMessageChunk, chunk.message)
         self.is_empty = False
         self._usage = message.usage_metadata or self._usage
@@ -46,13 +46,13 @@ class StreamMender:
         self._named_reasoning |= WIRE_NAME in kwargs
         extras = kwargs.pop(CALL_EXTRAS, None) or [None] * len(message.tool_call_chunks)
         calls = [self._place(*pair) for pair in zip(message.tool_call_chunks, extras, strict=False)]
-        mended = AIMessageChunk(
+        repaired = AIMessageChunk(
             content=message.content,
             additional_kwargs=kwargs,
             response_metadata=message.response_metadata,
             tool_call_chunks=calls,
         )
-        return ChatGenerationChunk(message=mended)
+        return ChatGenerationChunk(message=repaired)
 
     def close(self) -> ChatGenerationChunk:
         extras = [call.extra for call in self._calls]

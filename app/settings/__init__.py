@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from longtalk.app.settings.places import Entry, read_entries
+from longtalk.app.settings.places import GivenValue, read_entries
 from longtalk.app.settings.values import PARSERS
 from longtalk.util._base.secrets import mask_key, mask_url
 from longtalk.util.errors import UsageError
+
+if TYPE_CHECKING:
+    from longtalk.util.memory import Strategy
 
 _SHOWN_CHARS = 100
 
@@ -20,7 +23,7 @@ class Settings:
     system: str | None = None
     model: str | None = None
     base_url: str | None = None
-    strategy: str = "auto"
+    strategy: "Strategy" = "auto"
     budget: int | None = None
     context_window: int | None = None
     max_messages: int | None = None
@@ -30,7 +33,7 @@ class Settings:
     embeddings: str | None = None
     clip_chars: int = 10_000
     # Everything that was set, keys and overridden values included, strongest first.
-    entries: tuple[Entry, ...] = field(default=(), compare=False)
+    entries: tuple[GivenValue, ...] = field(default=(), compare=False)
 
     @property
     def sources(self) -> dict[str, str]:
@@ -59,7 +62,7 @@ def describe(settings: Settings) -> list[tuple[str, str, str]]:
     return rows + [(key.name, mask_key(str(key.value)), key.source) for key in keys]
 
 
-def _parse(entry: Entry) -> object:
+def _parse(entry: GivenValue) -> object:
     try:
         value = PARSERS[entry.name](entry.value)
     except ValueError as wanted:

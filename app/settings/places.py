@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from longtalk.app.models.presets import PRESETS
+from longtalk.app.settings.presets import PRESETS
 from longtalk.app.settings.values import PARSERS
 from longtalk.util._base.encoding import decode
 from longtalk.util._base.folders import config_folder
@@ -41,7 +41,7 @@ class Place(Enum):
 
 
 @dataclass(frozen=True)
-class Entry:
+class GivenValue:
     """One value, as it was given."""
 
     option: str
@@ -67,7 +67,7 @@ def config_file() -> Path:
     return config_folder() / "config.toml"
 
 
-def read_entries(flags: Mapping[str, object]) -> tuple[Entry, ...]:
+def read_entries(flags: Mapping[str, object]) -> tuple[GivenValue, ...]:
     """All that is set anywhere, strongest first."""
     return (
         *_from_flags(flags),
@@ -77,19 +77,21 @@ def read_entries(flags: Mapping[str, object]) -> tuple[Entry, ...]:
     )
 
 
-def _from_flags(flags: Mapping[str, object]) -> Iterator[Entry]:
+def _from_flags(flags: Mapping[str, object]) -> Iterator[GivenValue]:
     for option in _OPTIONS:
         value = flags.get(option)
         if value is None or (value is False and option in _NEGATIONS):
             continue
         flag = ("--no-" if value is False else "--") + option.replace("_", "-")
-        yield Entry(option, value, Place.FLAGS, flag)
+        yield GivenValue(option, value, Place.FLAGS, flag)
 
 
-def _from_variables(values: Mapping[str, str], known: Mapping[str, str], place: Place) -> Iterator[Entry]:
+def _from_variables(
+    values: Mapping[str, str], known: Mapping[str, str], place: Place
+) -> Iterator[GivenValue]:
     for variable, option in known.items():
         if values.get(variable, "").strip():
-            yield Entry(option, values[variable], place, variable)
+            yield GivenValue(option, values[variable], place, variable)
 
 
 def _read_dotenv() -> dict[str, str]:
@@ -120,7 +122,7 @@ def _read_dotenv() -> dict[str, str]:
     return values
 
 
-def _from_config(path: Path) -> Iterator[Entry]:
+def _from_config(path: Path) -> Iterator[GivenValue]:
     text = _read_text(path)
     try:
         table = tomllib.loads(text)
@@ -135,7 +137,7 @@ def _from_config(path: Path) -> Iterator[Entry]:
             nearest = difflib.get_close_matches(option, known, n=1, cutoff=0)[0]
             raise UsageError(f"{path} has the unknown setting {key!r}. Did you mean {nearest!r}?")
         if value != "":
-            yield Entry(option, value, Place.CONFIG, key)
+            yield GivenValue(option, value, Place.CONFIG, key)
 
 
 def _read_text(path: Path) -> str:

@@ -124,7 +124,8 @@ def test_a_stream_that_breaks_after_text_was_shown_is_not_begun_again(server):
     history = create_history()
     with pytest.raises(TransientModelError):
         list(create_chain(model_at(server), history).stream("Hi"))
-    assert (len(server.requests), texts(history.messages)) == (1, ["Hi"])
+    assert (len(server.requests), texts(history.messages)) == (1, ["Hi", "half of "])
+    assert history.messages[-1].response_metadata["finish_reason"] == "interrupted"
 
 
 def test_a_refused_question_is_kept_but_stays_out_of_windows_summaries_and_recall(server):
@@ -144,9 +145,7 @@ def test_an_earlier_message_that_is_refused_cannot_wedge_the_session(server):
     refusal = Failure(400, "This model does not support image input")
     server.default = lambda request: refusal if "image_url" in sent(request) else "OK."
     chain = create_chain(model_at(server), create_history([HumanMessage([image]), ("ai", "A cat.")]))
-    with pytest.raises(ContentRefusedError):
-        chain.invoke("one")
-    assert texts(chain.batch(["two", "three"])) == ["OK.", "OK."]
+    assert texts(chain.batch(["one", "two", "three"])) == ["OK."] * 3
     assert "two" in sent(server.requests[-1])
 
 
@@ -203,17 +202,13 @@ def test_an_earlier_answer_that_the_filter_refuses_stops_neither_recall_nor_summ
     server.default = lambda request: FILTERED if "forbidden" in sent(request) else "Noted."
     history = create_history([("human", "Tell me of Lisbon"), ("ai", "Lisbon has a forbidden square.")])
     chain = create_chain(model_at(server), history, strategy="auto", budget=800)
-    failed, *answered = chain.batch(
-        [f"Lisbon sight {number}?" for number in range(5)], return_exceptions=True
-    )
-    assert isinstance(failed, ContentRefusedError)
-    assert texts(answered) == ["Noted."] * 4
+    assert texts(chain.batch([f"Lisbon sight {number}?" for number in range(5)])) == ["Noted."] * 5
 
     refused = sum("running summary" in sent(request) for request in server.requests)
     assert (refused, chain.memory().summary) == (1, "")
     chain.batch([f"{number} " + "mild " * 60 for number in range(15)])
     assert chain.memory().summary == "Noted."
-    assert chain.memory().preview(recall=False).left_out == 3
+    assert chain.memory().preview(recall=False).left_out == 2
 
 
 def test_a_long_rate_limit_costs_no_context(server):

@@ -103,7 +103,7 @@ def test_a_stream_yields_only_the_reply_and_tool_steps_reach_callbacks():
 @pytest.mark.parametrize("cut", [{"finish_reason": "length"}, {"cut_after": 9}])
 @pytest.mark.parametrize("way", ["stream", "invoke"])
 def test_arguments_that_were_cut_off_never_run(cut, way, monkeypatch):
-    monkeypatch.setattr("longtalk.app.recovery.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("longtalk.util.window.recovery.FIRST_WAIT_SECONDS", 0)
     ran = []
 
     def remove(path: str) -> None:

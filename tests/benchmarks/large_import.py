@@ -12,7 +12,7 @@ import time
 import uuid
 from pathlib import Path
 
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.formats.importing import import_sessions
 
 MOST_MEGABYTES = 300
@@ -58,7 +58,7 @@ def main(megabytes=1000):
         write_export(export, int(megabytes) * 1_000_000)
         for run in ("first", "second"):
             began = time.perf_counter()
-            report = import_sessions(str(export), open_store("file", Path(folder, "sessions")))
+            report = import_sessions(str(export), open_backend("file", Path(folder, "sessions")))
             messages = sum(each.messages for each in report.imported)
             print(
                 f"{run} run of {megabytes} MB: {time.perf_counter() - began:.0f} s, "

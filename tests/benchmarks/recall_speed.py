@@ -15,9 +15,9 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from longtalk.app.chain import create_chain
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.history import create_history
-from longtalk.util.recall.search import search_store
+from longtalk.util.recall.search import search_backend
 from tests.benchmarks.recall_data import load
 from tests.support.models import ScriptedModel
 
@@ -26,9 +26,9 @@ SEARCH = """
 import sys, time
 clock = getattr(time, sys.argv[1])
 start = clock()
-from longtalk.util.backends import open_store
-from longtalk.util.recall.search import search_store
-search_store(open_store("file", sys.argv[2]), sys.argv[3], 20)
+from longtalk.util.backends import open_backend
+from longtalk.util.recall.search import search_backend
+search_backend(open_backend("file", sys.argv[2]), sys.argv[3], 20)
 print(clock() - start)
 """
 
@@ -47,7 +47,7 @@ def time_turns(messages, questions, size, clock):
 
         indexing = seconds(retrieve, questions[0])
         added = [1000 * (seconds(retrieve, each) - seconds(trim, each)) for each in questions]
-        megabytes = open_store("file", folder).index_path.stat().st_size / 1e6
+        megabytes = open_backend("file", folder).index_path.stat().st_size / 1e6
     print(
         f"{size:>7,} messages: a turn takes {median(added):.1f} ms more (median), "
         f"{quantiles(added, n=10)[-1]:.1f} ms (90th percentile); "
@@ -61,7 +61,7 @@ def time_search(messages, sessions, clock_name):
         source = cycle(messages)
         for number in range(sessions):
             create_history(list(islice(source, 200_000 // sessions)), "file", f"s{number}", folder)
-        search_store(open_store("file", folder), "index", 1)
+        search_backend(open_backend("file", folder), "index", 1)
         for query in ("the", "great time", "unheardof"):
             command = [sys.executable, "-c", SEARCH, clock_name, folder, query]
             seconds = median(float(subprocess.check_output(command)) for _ in range(3))

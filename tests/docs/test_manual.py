@@ -8,7 +8,7 @@ import pytest
 
 from longtalk.app.cli.chat.slash import COMMANDS
 from longtalk.app.cli.main import longtalk
-from longtalk.app.models.presets import PRESETS
+from longtalk.app.settings.presets import PRESETS
 from longtalk.app.settings.values import PARSERS
 
 ROOT = Path(__file__).parents[2]

@@ -38,7 +38,7 @@ def place(request, tmp_path, monkeypatch):
     if request.param == "memory":
         from longtalk.util.backends import memory
 
-        monkeypatch.setattr(memory, "PROCESS_STORE", memory.MemoryStore())
+        monkeypatch.setattr(memory, "PROCESS_BACKEND", memory.MemoryBackend())
         return "memory", None
     if request.param == "sqlite":
         return "sql", f"sqlite:///{tmp_path / 'chats' / 'chats.db'}"

@@ -39,7 +39,7 @@ def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
         _resume(coroutine.send, None)
     except StopIteration as end:
         return cast("Result", end.value)
-    raise RuntimeError("The coroutine awaited something outside util._base.sync.")
+    raise RuntimeError("The coroutine awaited something outside the module `sync`.")
 
 
 def iterate(produce: Producer[Item]) -> Generator[Item, None, None]:

@@ -6,26 +6,26 @@ from pathlib import Path
 from longtalk.util._base.folders import data_folder
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import UsageError
-from longtalk.util.log.protocol import Store, session_key
+from longtalk.util.log.protocol import Backend, session_key
 
 Location = str | os.PathLike[str] | None
 _USERS = "users"
 
 
-def open_store(storage: str, location: Location = None) -> Store:
+def open_backend(storage: str, location: Location = None) -> Backend:
     """Each store is imported only when it is asked for: SQLAlchemy is slow to load."""
     if storage == "memory":
-        from longtalk.util.backends.memory import PROCESS_STORE
+        from longtalk.util.backends.memory import PROCESS_BACKEND
 
-        return PROCESS_STORE
+        return PROCESS_BACKEND
     if storage == "file":
-        from longtalk.util.backends.file.backend import FileStore
+        from longtalk.util.backends.file.backend import FileBackend
 
-        return FileStore(_log_folder(location))
+        return FileBackend(_log_folder(location))
     if storage == "sql":
-        from longtalk.util.backends.sql.backend import open_sql_store
+        from longtalk.util.backends.sql.backend import open_sql_backend
 
-        return open_sql_store(location)
+        return open_sql_backend(location)
     raise UsageError(f"There is no storage {storage!r}. Use 'memory', 'file' or 'sql'.")
 
 
@@ -42,11 +42,11 @@ def _log_folder(location: Location) -> Path:
     return Path(os.fspath(location) + (".d" if is_json_path(location) else "")).expanduser().absolute()
 
 
-def user_store(location: Location, user_id: str) -> Path:
+def user_folder(location: Location, user_id: str) -> Path:
     return _log_folder(location) / _USERS / f"{session_key(user_id)}.d"
 
 
-def warn_of_user_stores(folder: Path) -> None:
+def warn_of_user_folders(folder: Path) -> None:
     """For whoever takes `folder` to hold every session."""
     if any(folder.glob(f"{_USERS}/*.d")):
         logger.warning(

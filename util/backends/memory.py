@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
 
-from longtalk.util.log.listing import SessionInfo, describe
-from longtalk.util.log.protocol import session_key
+from longtalk.util.log.listing import describe
+from longtalk.util.log.protocol import SessionInfo, session_key
 from longtalk.util.log.records import Record, decode, encode
 
 _stamps = itertools.count(1)
 
 
-class MemoryStore:
+class MemoryBackend:
     index_path = None
 
     def __init__(self) -> None:
@@ -33,8 +33,8 @@ class MemoryStore:
 class MemoryLog:
     """Holds encoded lines, as the other stores do, so that no caller can change what was stored."""
 
-    def __init__(self, store: MemoryStore, session_id: str) -> None:
-        self.store = store
+    def __init__(self, backend: MemoryBackend, session_id: str) -> None:
+        self.backend = backend
         self.session_id = session_id
         self.key = session_key(session_id)
         self.place = f"session {session_id!r} in memory"
@@ -50,12 +50,12 @@ class MemoryLog:
     def backwards(self, before: int | None = None) -> Iterator[Record]:
         lines = self._lines
         end = len(lines) if before is None else bisect_left(lines, before, key=itemgetter(0))
-        return (decode(lines[index][1]) for index in reversed(range(end)))
+        return (decode(lines[index][1], self) for index in reversed(range(end)))
 
     def forwards(self, after: int = 0) -> Iterator[Record]:
         lines = self._lines
         start = bisect_right(lines, after, key=itemgetter(0))
-        return (decode(lines[index][1]) for index in range(start, len(lines)))
+        return (decode(lines[index][1], self) for index in range(start, len(lines)))
 
     def pick(self, ids: Collection[int]) -> Iterator[Record]:
         for wanted in sorted(set(ids)):
@@ -90,4 +90,4 @@ class MemoryLog:
         self.clear()
 
 
-PROCESS_STORE = MemoryStore()
+PROCESS_BACKEND = MemoryBackend()

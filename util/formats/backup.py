@@ -18,7 +18,7 @@ from longtalk.util.formats.jsonstream import CutShortError, JsonStream
 from longtalk.util.log import records
 from longtalk.util.log.copying import BATCH
 from longtalk.util.log.protocol import MAX_SESSION_ID, Log
-from longtalk.util.log.records import MessageRecord, Record
+from longtalk.util.log.records import Record
 
 if TYPE_CHECKING:
     from longtalk.util.formats.conversation import Skipped
@@ -165,7 +165,7 @@ def _read_records(
 
 
 def _reference(record: Record) -> str | None:
-    return record.stored["ref"] if isinstance(record, MessageRecord) and record.stored else None
+    return record.stored["ref"] if record.stored else None
 
 
 def _read_beside(folder: Path, ref: str) -> dict[str, Any] | None:

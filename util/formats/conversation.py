@@ -13,12 +13,9 @@ from langchain_core.messages import BaseMessage
 
 from longtalk.util._base.json import to_json
 from longtalk.util._base.logging import logger
-from longtalk.util.formats.langchain import MALFORMED
-from longtalk.util.history.history import Session
-from longtalk.util.log.content import whole_message
+from longtalk.util.history.history import History
+from longtalk.util.history.messages import MALFORMED
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.records import Marker, MessageRecord
-from longtalk.util.log.state import State
 
 Skipped = Counter[str]
 
@@ -54,7 +51,7 @@ class Conversation:
         return f"{(self.title or self.session_id)[:LONGEST_TITLE]!r}, {last}"
 
     def digest(self) -> str:
-        return short_hash([_essence(message.type, vars(message)) for message in self.messages], 32)
+        return short_hash([_what_was_said(message.type, vars(message)) for message in self.messages], 32)
 
     def count_in(self, log: Log) -> int | None:
         """How many of the messages the log begins with; None if it tells another story.
@@ -63,11 +60,11 @@ class Conversation:
         """
         count = 0
         for index, record in enumerate(log.forwards()):
-            if not index and not (isinstance(record, Marker) and record.head.state.origin == self.origin):
+            if not index and not (record.state and record.state.origin == self.origin):
                 return None
-            if isinstance(record, MessageRecord):
-                said = _essence(self.messages[count].type, vars(self.messages[count]))
-                stored = _essence(record.role, whole_message(log, record)["data"])
+            if not record.state:
+                said = _what_was_said(self.messages[count].type, vars(self.messages[count]))
+                stored = _what_was_said(record.role, record.whole_form["data"])
                 # Storing changes a few values, such as NaN.
                 if stored != said and stored != json.loads(to_json(said)):
                     return None
@@ -78,16 +75,15 @@ class Conversation:
 
     def write(self, log: Log, start: int) -> None:
         """Append the messages from `start` on."""
-        session = Session(log)
+        history = History(log)
         times = [time or self.time for time in self.times]
         if next(log.backwards(), None) is None:
             title = " ".join((self.title or "").split())[:LONGEST_TITLE] or None
-            state = State(title=title, origin=self.origin)
-            session.amend("state", lambda head: replace(head, state=state), times[0])
-        session.add(self.messages[start:], times[start:])
+            history.amend("state", lambda state: replace(state, title=title, origin=self.origin), times[0])
+        history.append(self.messages[start:], times[start:])
 
 
-def _essence(role: str, data: Mapping[str, Any]) -> list[Any]:
+def _what_was_said(role: str, data: Mapping[str, Any]) -> list[Any]:
     """What was said, without the metadata that changes from one export to the next."""
     return [role, data["content"], [[call["name"], call["args"]] for call in data.get("tool_calls") or ()]]
 

@@ -6,11 +6,10 @@ from typing import Any, BinaryIO
 from longtalk.util._base.json import to_json
 from longtalk.util.errors import UsageError
 from longtalk.util.formats import backup, markdown
-from longtalk.util.log.content import whole_message
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.reading import read_tip, visible_backwards
-from longtalk.util.log.records import MessageRecord, text_of
-from longtalk.util.log.state import Head
+from longtalk.util.log.reading import read_state, visible_backwards
+from longtalk.util.log.records import Record, text_of
+from longtalk.util.log.state import State
 
 
 def export_session(log: Log, format: str, out: BinaryIO) -> None:
@@ -22,14 +21,14 @@ def export_session(log: Log, format: str, out: BinaryIO) -> None:
 
 
 def _markdown(log: Log) -> Iterator[bytes]:
-    head = read_tip(log).head
-    said = ((record.time, whole_message(log, record)) for record in _visible(log, head))
-    return markdown.write(head.title or log.session_id, head.state, said)
+    state = read_state(log)
+    said = ((record.time, record.whole_form) for record in _visible(log, state))
+    return markdown.write(state.label or log.session_id, state, said)
 
 
 def _langchain(log: Log) -> Iterator[bytes]:
     yield b"[\n"
-    yield from _joined((whole_message(log, each) for each in _visible(log, read_tip(log).head)), b",\n")
+    yield from _joined((each.whole_form for each in _visible(log, read_state(log))), b",\n")
     yield b"\n]\n"
 
 
@@ -43,15 +42,13 @@ def _openai(log: Log) -> Iterator[bytes]:
 def _openai_messages(log: Log) -> Iterator[dict[str, Any]]:
     from langchain_core.messages import convert_to_openai_messages
 
-    from longtalk.util.history.entry import Entry
-
-    head = read_tip(log).head
-    if head.state.system:
-        yield {"role": "system", "content": head.state.system}
-    for record in _visible(log, head):
-        if head.state.system and record.id == head.view.lead:
+    state = read_state(log)
+    if state.system:
+        yield {"role": "system", "content": state.system}
+    for record in _visible(log, state):
+        if state.system and record.id == state.lead:
             continue  # the stored prompt has replaced it
-        message = Entry(log, record).message
+        message = record.message
         try:
             converted = convert_to_openai_messages([message])
         except (ValueError, KeyError, TypeError):  # content blocks that OpenAI has no form for
@@ -65,10 +62,10 @@ def _openai_messages(log: Log) -> Iterator[dict[str, Any]]:
         yield from converted
 
 
-def _visible(log: Log, head: Head) -> Iterator[MessageRecord]:
+def _visible(log: Log, state: State) -> Iterator[Record]:
     """Oldest first. Only reading backwards tells what is hidden, so that pass keeps just the ids."""
-    ids = {record.id for record in visible_backwards(log, head.view)}
-    return (record for record in log.forwards() if isinstance(record, MessageRecord) and record.id in ids)
+    ids = {record.id for record in visible_backwards(log, state)}
+    return (record for record in log.forwards() if not record.state and record.id in ids)
 
 
 def _joined(values: Iterable[Any], separator: bytes) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Other programs' histories, and our own exports, into a store."""
+"""Other programs' histories, and our own exports, into a backend."""
 
 from collections import Counter
 from collections.abc import Generator
@@ -12,10 +12,10 @@ from longtalk.util.errors import FormatError, StorageError
 from longtalk.util.formats.backup import Backup
 from longtalk.util.formats.conversation import EMPTY, Conversation, Skipped
 from longtalk.util.formats.recognise import UNKNOWN, Recogniser
-from longtalk.util.formats.session_ids import Placer
+from longtalk.util.formats.session_ids import SessionChooser
 from longtalk.util.formats.sources import begins_with, documents, reading
-from longtalk.util.log.protocol import Store
-from longtalk.util.log.reading import read_tip
+from longtalk.util.log.protocol import Backend
+from longtalk.util.log.reading import read_state
 
 
 class Imported(NamedTuple):
@@ -31,13 +31,13 @@ class Report:
     skipped: Skipped = field(default_factory=Counter)
 
 
-def import_sessions(source: str, store: Store) -> Report:
+def import_sessions(source: str, backend: Backend) -> Report:
     """Import a file, a zip, a folder or a database URL. The source is only read, and a rerun is safe."""
-    report, placer = Report(), Placer(store)
+    report, chooser = Report(), SessionChooser(backend)
     try:
         with closing(_conversations(source, report.skipped)) as conversations:
             for found in conversations:
-                _import_one(found, placer, report)
+                _import_one(found, chooser, report)
     except FormatError as error:
         if not report.imported:
             raise
@@ -55,14 +55,14 @@ def import_sessions(source: str, store: Store) -> Report:
     return report
 
 
-def _import_one(found: Conversation | Backup, placer: Placer, report: Report) -> None:
+def _import_one(found: Conversation | Backup, chooser: SessionChooser, report: Report) -> None:
     if not len(found):
         report.skipped[EMPTY] += 1
         return
-    log, changed = placer.place(found)
+    log, changed = chooser.place(found)
     if changed:
-        head = read_tip(log).head
-        report.imported.append(Imported(log.session_id, head.title, head.view.total))
+        state = read_state(log)
+        report.imported.append(Imported(log.session_id, state.label, state.total))
     else:
         report.unchanged.append(log.session_id)
 

@@ -7,8 +7,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from longtalk.util.formats.conversation import Conversation, Skipped, role_name, skipping
-from longtalk.util.formats.langchain import read_message
-from longtalk.util.history.messages import read_seeds
+from longtalk.util.history.messages import read_messages, read_stored_message
 
 _ROLES = {"model": "assistant", "bot": "assistant", "ai": "assistant", "human": "user"}
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -27,7 +26,7 @@ def add_messages(conversation: Conversation, forms: Iterable[Any], skipped: Skip
     for form in forms:
         with skipping(skipped, conversation.place):
             is_langchain = "type" in form and ("data" in form or "text" in form)
-            message = read_message(form) if is_langchain else _read_openai(form)
+            message = read_stored_message(form) if is_langchain else _read_openai(form)
             conversation.add(message, next(filter(None, map(form.get, _TIME_FIELDS)), None))
     return conversation
 
@@ -46,7 +45,7 @@ def _read_openai(form: dict[str, Any]) -> BaseMessage:
         calls = [_call(call) for call in form.get("tool_calls") or ()]
         seed["tool_calls"] = [call for call in calls if isinstance(call["args"], dict)]
         seed["invalid_tool_calls"] = [call for call in calls if not isinstance(call["args"], dict)]
-    return read_seeds([seed])[0][0]
+    return read_messages([seed])[0][0]
 
 
 def _content(content: Any) -> str | list[Any]:

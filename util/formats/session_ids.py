@@ -11,7 +11,7 @@ from itertools import chain, count
 from longtalk.util._base.logging import logger
 from longtalk.util.formats.backup import Backup
 from longtalk.util.formats.conversation import Conversation, short_hash
-from longtalk.util.log.protocol import MAX_SESSION_ID, Log, Store
+from longtalk.util.log.protocol import MAX_SESSION_ID, Backend, Log
 from longtalk.util.log.turn_lock import TurnLock
 
 SUFFIX_CHARS = 4
@@ -19,16 +19,16 @@ SUFFIX_CHARS = 4
 LONGEST_GAP = 16
 
 
-class Placer:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._taken = {log.session_id for log in store.logs()}
+class SessionChooser:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._taken = {log.session_id for log in backend.logs()}
 
     def place(self, found: Conversation | Backup) -> tuple[Log, bool]:
         """The log that now holds all of `found`, and whether anything had to be written."""
         begun: dict[str, int] = {}
         for session_id in self._taken_ids(found):
-            log = self._store.log(session_id)
+            log = self._backend.log(session_id)
             held = found.count_in(log)
             if held == len(found):
                 return log, isinstance(found, Backup) and found.restore_content(log)
@@ -38,7 +38,7 @@ class Placer:
         free = (session_id for session_id in _series(found) if session_id not in self._taken)
         candidates = chain(sorted(begun, key=lambda session_id: -begun[session_id]), free)
         while True:
-            log = self._store.log(next(candidates))
+            log = self._backend.log(next(candidates))
             self._taken.add(log.session_id)
             with TurnLock(log):
                 held = found.count_in(log)  # another import or a chat may have come between

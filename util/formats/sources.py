@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 from longtalk.util._base.encoding import decode_pieces
 from longtalk.util._base.logging import report_progress
 from longtalk.util._base.secrets import mask_url
-from longtalk.util.backends import warn_of_user_stores
+from longtalk.util.backends import warn_of_user_folders
 from longtalk.util.errors import FormatError
 from longtalk.util.formats.conversation import read_time
 
@@ -113,7 +113,7 @@ def _on_disk(path: Path) -> _File:
 
 
 def _in_folder(folder: Path) -> list[_File]:
-    warn_of_user_stores(folder)
+    warn_of_user_folders(folder)
     # Unzipping often puts one more folder around an export.
     paths = [*folder.iterdir(), *folder.glob("*/conversations*.json")]
     names = (path.relative_to(folder).as_posix() for path in paths if path.is_file())

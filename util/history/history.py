@@ -1,210 +1,270 @@
-"""A session: every operation on a conversation, written once over any store's log."""
+"""One session, and every operation on it. It is written once, over any backend's log."""
 
+import copy
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain, takewhile
-from typing import Any
+from typing import Any, Self
 
+# The one import of this base class, which langchain-core 2.0 is due to remove.
+from langchain_core.chat_history import BaseChatMessageHistory as BaseChatMessageHistory
 from langchain_core.messages import BaseMessage, message_chunk_to_message, message_to_dict
 
-from longtalk.util.history.entry import Entry
+from longtalk.util.errors import UsageError
+from longtalk.util.history.messages import MessageLike, read_messages
+from longtalk.util.log import hiding
 from longtalk.util.log.content import make_record
-from longtalk.util.log.protocol import Log
-from longtalk.util.log.reading import Tip, advance, read_tip, recount, visible_backwards
-from longtalk.util.log.records import Marker, MarkerKind, MessageRecord, Record, now
-from longtalk.util.log.state import Cut, Head, Summary
+from longtalk.util.log.copying import copy_log
+from longtalk.util.log.erasing import clear_log
+from longtalk.util.log.protocol import Log, new_session_id
+from longtalk.util.log.reading import advance, read_state, visible_backwards
+from longtalk.util.log.records import Record, StateKind, now
+from longtalk.util.log.state import Span, State
+from longtalk.util.log.turn_lock import between_turns
 
-# However a log is filled, its head is at most this many records from its end.
+# However a log is filled, its state is at most this many records from its end.
 CHECKPOINT_EVERY = 128
 MOST_CACHED = 4096
 
 
-class Session:
-    """Caches the head and the tail for as long as nobody else writes. Safe to share between threads."""
+class History(BaseChatMessageHistory):
+    """Everything said in one session, kept as an append-only log. `open_history` returns one.
+
+        history = longtalk.open_history("file", "dinner")
+        history.add_messages([("human", "Hello"), ("ai", "Hi")])
+        history.undo()
+
+    It is a LangChain chat history, and threads may share it. A change that would upset a turn under way
+    elsewhere waits for that turn. The members that the manual lists are public; the rest serve the library.
+    """
 
     def __init__(self, log: Log) -> None:
+        super().__init__()
         self.log = log
+        self.cache: dict[type, Any] = {}  # what the layers above keep for as long as this object lives
         self._lock = threading.RLock()
+        # The state and the tail are cached for as long as the log's stamp shows no other writer.
         self._stamp: str | None = None
-        self._tip = Tip(Head(), 0, 0)
-        self._tail: list[Entry] = []
+        self._state = State()
+        self._tail: list[Record] = []
         self._tail_is_whole = False
 
-    def catch_up(self) -> None:
-        """Take in changes that the log can't know of. Only a mirror of a stock history has any."""
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(session_id={self.session_id!r})"
 
-    def head(self) -> Head:
+    @property
+    def session_id(self) -> str:
+        """The id that opens this session again."""
+        return self.log.session_id
+
+    @property
+    def messages(self) -> list[BaseMessage]:  # type: ignore[override]
+        """Every message that isn't hidden, oldest first, as a new list. This reads the whole log."""
+        return [record.message for record in self.backwards()][::-1]
+
+    def add_messages(self, messages: Sequence[MessageLike]) -> None:
+        """Append messages. Once this returns, they survive a crash.
+
+        Args:
+            messages: Message objects, (role, text) pairs, or dicts. A dict has `type` or `role`,
+                `content`, and optionally `name` and an ISO `time`.
+        """
+        self.append(*read_messages(messages))
+
+    def clear(self) -> None:
+        """Erase everything in the session for good, its pins and system prompt too."""
+        with between_turns(self.log) if self.log.stamp() else nullcontext():
+            clear_log(self.log)
+
+    def undo(self) -> list[BaseMessage]:
+        """Hide the last turn and return its messages. Straight after a /clear, reverse that instead."""
+        return [record.message for record in self.hide_last_turn()]
+
+    def fork(self, session_id: str | None = None) -> Self:
+        """Return an independent copy in the same place, with its hidden messages and summary.
+
+        Args:
+            session_id: The copy's id, which must be free. By default a new one.
+        """
+        fork = self._sibling(session_id)
+        with between_turns(self.log):
+            copy_log(self.log, fork.log)
+        return fork
+
+    # Reading, for the library.
+
+    def refresh(self) -> None:
+        """Take in changes that the log can't know of. Only the mirror of a stock history has any."""
+
+    def state(self) -> State:
         with self._lock:
             stamp = self.log.stamp()
             if stamp != self._stamp:
-                self._tip = read_tip(self.log)
-                self._stamp = stamp
+                self._state, self._stamp = read_state(self.log), stamp
                 self._forget_tail()
-            return self._tip.head
+            return self._state
 
-    def entries(self) -> list[Entry]:
-        """Every visible message, oldest first. This reads the whole log."""
-        return list(self.backwards())[::-1]
-
-    def backwards(self, before: int | None = None) -> Iterator[Entry]:
+    def backwards(self, before: int | None = None) -> Iterator[Record]:
         """The visible messages, newest first. `before` must be the id of one of them."""
-        return (Entry(self.log, record) for record in visible_backwards(self.log, self.head().view, before))
+        return visible_backwards(self.log, self.state(), before)
 
-    def tail(self, wanted: Callable[[Entry], bool]) -> list[Entry]:
+    def tail(self, wanted: Callable[[Record], bool]) -> list[Record]:
         """The newest messages, oldest first, back to the first that is not `wanted`."""
         with self._lock:
-            self.head()
-            seen: list[Entry] = []
+            self.state()
+            seen: list[Record] = []
             whole = True
-            for entry in chain(reversed(self._tail), self._before_tail()):
-                seen.append(entry)
-                if not wanted(entry):
+            for record in chain(reversed(self._tail), self._before_tail()):
+                seen.append(record)
+                if not wanted(record):
                     whole = False
                     break
-            # The entry that ended the search is cached too, or the next search would read it again.
+            # The record that ended the search is cached too, or the next search would read it again.
             self._tail, self._tail_is_whole = seen[::-1], whole
             return self._tail[0 if whole else 1 :]
 
-    def last_turn(self, before: int | None = None) -> list[Entry]:
-        """The last question and all after it; or the turn that ends at the visible message `before`."""
-        turn: list[Entry] = []
-        lead = self.head().view.lead
-        for entry in takewhile(lambda entry: entry.id != lead, self.backwards(before)):
-            turn.append(entry)
-            if entry.role == "human":
+    def last_turn(self, before: int | None = None) -> list[Record]:
+        """The last question and all after it; or the turn that ends before the visible message `before`."""
+        turn: list[Record] = []
+        lead = self.state().lead
+        for record in takewhile(lambda record: record.id != lead, self.backwards(before)):
+            turn.append(record)
+            if record.role == "human":
                 break
         return turn[::-1]
 
-    def add(
-        self,
-        messages: Sequence[BaseMessage],
-        times: Sequence[str | None] = (),
-        estimate: int | None = None,
+    def last_question(self) -> Record | None:
+        """The newest message from the user. It is mostly in the cached tail, and then costs no read."""
+        with self._lock:
+            self.state()
+            newest_first = chain(reversed(self._tail), self._before_tail())
+            return next((record for record in newest_first if record.role == "human"), None)
+
+    # Writing, for the library.
+
+    def seed(self, messages: Iterable[MessageLike]) -> None:
+        if messages and self.state().total:
+            raise UsageError(
+                f"The session {self.session_id!r} has messages already. "
+                "Continue it with open_history, or seed another id."
+            )
+        self.append(*read_messages(messages))
+
+    def append(
+        self, messages: Sequence[BaseMessage], times: Sequence[str | None] = (), estimate: int | None = None
     ) -> None:
-        """Append messages. `estimate` is our count of the request that they answer."""
+        """`estimate` is our count of the request that the messages answer."""
         forms = [message_to_dict(message_chunk_to_message(message)) for message in messages]
         if not forms:
             return
-        with self._writing() as head:
+        with self._writing() as state:
             records: list[Record] = []
-            _, last_id, unmarked = self._tip
             for index, form in enumerate(forms):
                 time = (times[index] if times else None) or now()
-                records.append(make_record(self.log, last_id + len(records) + 1, time, form, estimate))
-                head, unmarked = advance(head, records[-1:]), unmarked + 1
-                if unmarked >= CHECKPOINT_EVERY:
-                    records.append(Marker(records[-1].id + 1, time, "checkpoint", head))
-                    unmarked = 0
-            self._append(records, Tip(head, records[-1].id, unmarked))
-            if self._tail:
-                self._tail[-1].decodes_to(messages[-1])
+                records.append(make_record(self.log, state.last_id + 1, time, form, estimate))
+                state = advance(state, records[-1:])
+                if state.unmarked >= CHECKPOINT_EVERY:
+                    state = replace(state, last_id=state.last_id + 1, unmarked=0)
+                    records.append(Record(state.last_id, time, "checkpoint", state=state))
+            self._write(records, state)
 
-    def amend(self, kind: MarkerKind, change: Callable[[Head], Head], time: str | None = None) -> None:
-        """Record a change of the head, unless it changes nothing."""
-        with self._writing() as head:
-            if (changed := change(head)) != head:
-                self._mark(kind, changed, time=time)
+    def amend(self, kind: StateKind, change: Callable[[State], State], time: str | None = None) -> None:
+        """Record a change of the state, unless it changes nothing."""
+        with self._writing() as state:
+            if (changed := change(state)) != state:
+                self._write_state(kind, changed, time=time)
 
-    def set_state(self, **fields: Any) -> None:
-        if replace(state := self.head().state, **fields) != state:
-            self.amend("state", lambda head: replace(head, state=replace(head.state, **fields)))
+    def set_state(self, kind: StateKind = "state", **fields: Any) -> None:
+        state = self.state()
+        if any(getattr(state, name) != value for name, value in fields.items()):
+            self.amend(kind, lambda state: replace(state, **fields))
 
-    def change_pins(self, change: Callable[[tuple[str, ...]], tuple[str, ...]]) -> None:
-        self.amend(
-            "state", lambda head: replace(head, state=replace(head.state, pins=change(head.state.pins)))
-        )
-
-    def withhold_last_turn(self) -> None:
-        """Keep the last turn in the history, but out of every later request."""
-        with self._writing() as head:
-            if turn := self.last_turn():
-                withheld = (*head.view.withheld, (turn[0].id, turn[-1].id + 1))
-                self._mark("state", replace(head, view=replace(head.view, withheld=withheld)))
+    def withhold(self, *spans: Span) -> None:
+        """Keep these messages in the history, but out of every later request."""
+        self.amend("state", lambda state: replace(state, withheld=(*state.withheld, *spans)))
 
     def hide_all(self) -> None:
         """Start afresh, in a way that `undo` can reverse."""
-        with self._writing() as head:
+        with between_turns(self.log), self._writing() as state:
             if self.last_turn():
-                self._raise_floor(head, self._tip.last_id + 1, cleared=True)
+                self._write_state(
+                    "hide", hiding.hidden_below(self.log, state, state.last_id + 1, cleared=True)
+                )
 
     def hide_before(self, record_id: int) -> None:
-        with self._writing() as head:
-            self._raise_floor(head, record_id, cleared=False)
+        with between_turns(self.log), self._writing() as state:
+            self._write_state("hide", hiding.hidden_below(self.log, state, record_id, cleared=False))
 
-    def undo(self, keep_summary: bool = False) -> list[Entry]:
-        """Hide the last turn and return it. With no turn since a /clear, reverse that instead."""
-        with self._writing() as head:
+    def hide_last_turn(self, keep_summary: bool = False) -> list[Record]:
+        """`undo`, which returns records, and may keep what the turn added to the summary."""
+        with between_turns(self.log), self._writing() as state:
             turn = self.last_turn()
             if turn:
-                before = self._without_turn(head, turn[0].id)
-                if keep_summary and head.summary != before.summary and head.summary.end <= turn[0].id:
-                    before = replace(before, summary=head.summary, cut=head.cut)
-                self._mark("hide", before, since=turn[0].id)
-            elif head.view.cleared:
-                before = read_tip(self.log, head.view.floor).head
-                self._mark("hide", replace(before, state=head.state, usage=head.usage))
+                before = hiding.hidden_from(self.log, state, turn[0].id, keep_summary)
+                self._write_state("hide", before, since=turn[0].id)
+            elif state.cleared:
+                self._write_state("hide", hiding.uncleared(self.log, state))
             return turn
 
-    def restore_unless_answered(self, turn: list[Entry]) -> None:
+    def restore_unless_answered(self, turn: list[Record]) -> None:
         """Bring back an undone turn, in place of a second try at its question that came to nothing."""
-        again = self.last_turn()
-        is_second_try = bool(again) and again[0].id > turn[-1].id
-        if is_second_try and (_is_answered(again) or not _is_answered(turn)):
-            return
-        if is_second_try:
-            self.undo(keep_summary=True)
-        usage = self.head().usage
-        self.add([entry.message for entry in turn], [entry.record.time for entry in turn])
-        self.amend("checkpoint", lambda head: replace(head, usage=usage))  # it was counted the first time
+        with between_turns(self.log):
+            again = self.last_turn()
+            is_second_try = bool(again) and again[0].id > turn[-1].id
+            if is_second_try and (is_answered(again) or not is_answered(turn)):
+                return
+            if is_second_try:
+                self.hide_last_turn(keep_summary=True)
+            usage = self.state().usage
+            self.append([record.message for record in turn], [record.time for record in turn])
+            self.set_state("checkpoint", usage=usage)  # it was counted the first time
 
-    def _without_turn(self, head: Head, first_id: int) -> Head:
-        before = read_tip(self.log, first_id).head
-        if before.view.floor == head.view.floor:
-            return replace(before, state=head.state, usage=head.usage)
-        # Messages were trimmed away since, and the earlier summary would bring them back.
-        rest = [entry.record for entry in self.backwards(first_id)]
-        return replace(head, view=recount(head.view, reversed(rest)), cut=Cut(), summary=Summary())
-
-    def _raise_floor(self, head: Head, floor: int, cleared: bool) -> None:
-        view = replace(head.view, floor=floor, cleared=cleared)
-        rest = list(visible_backwards(self.log, view))
-        # A summary may tell of the hidden messages, so it goes with them.
-        self._mark("hide", replace(head, view=recount(view, reversed(rest)), cut=Cut(), summary=Summary()))
+    def _sibling(self, session_id: str | None) -> Self:
+        """Another session of the same class, in the same place."""
+        sibling = copy.copy(self)
+        History.__init__(
+            sibling, self.log.backend.log(new_session_id() if session_id is None else session_id)
+        )
+        return sibling
 
     @contextmanager
-    def _writing(self) -> Iterator[Head]:
+    def _writing(self) -> Iterator[State]:
         with self._lock:
             try:
                 with self.log.writing():
-                    yield self.head()
+                    yield self.state()
             except BaseException:
                 self._stamp = None  # we can't tell how much was written
                 raise
 
-    def _mark(self, kind: MarkerKind, head: Head, since: int | None = None, time: str | None = None) -> None:
-        marker = Marker(self._tip.last_id + 1, time or now(), kind, head, since)
-        self._append([marker], Tip(head, marker.id, 0))
+    def _write_state(
+        self, kind: StateKind, state: State, since: int | None = None, time: str | None = None
+    ) -> None:
+        state = replace(state, last_id=self._state.last_id + 1, unmarked=0)
+        self._write([Record(state.last_id, time or now(), kind, state=state, since=since)], state)
         if kind == "hide":
             self._forget_tail()
 
-    def _append(self, records: list[Record], tip: Tip) -> None:
-        self._stamp, self._tip = self.log.append(records), tip
+    def _write(self, records: list[Record], state: State) -> None:
+        self._stamp, self._state = self.log.append(records), state
         if len(self._tail) + len(records) > MOST_CACHED:
             self._forget_tail()
         else:
-            self._tail += [Entry(self.log, each) for each in records if isinstance(each, MessageRecord)]
+            self._tail += [record for record in records if not record.state]
 
-    def _before_tail(self) -> Iterator[Entry]:
+    def _before_tail(self) -> Iterator[Record]:
         if not self._tail_is_whole:
-            before = self._tail[0].id if self._tail else self._tip.last_id + 1
-            for record in visible_backwards(self.log, self._tip.head.view, before):
-                yield Entry(self.log, record)
+            before = self._tail[0].id if self._tail else self._state.last_id + 1
+            yield from visible_backwards(self.log, self._state, before)
 
     def _forget_tail(self) -> None:
         self._tail, self._tail_is_whole = [], False
 
 
-def _is_answered(turn: list[Entry]) -> bool:
-    return turn[-1].role == "ai" and not turn[-1].record.message["data"].get("tool_calls")
+def is_answered(turn: Sequence[Record]) -> bool:
+    """Whether the turn ends on a whole answer."""
+    fields = turn[-1].form["data"]
+    is_cut = (fields.get("response_metadata") or {}).get("finish_reason") == "interrupted"
+    return turn[-1].role == "ai" and not fields.get("tool_calls") and not is_cut

@@ -1,25 +1,38 @@
-"""The ways in which a caller may write a message."""
+"""The forms in which callers, and the files of either LangChain, write a message."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ChatMessage, RemoveMessage, convert_to_messages
+from langchain_core.messages import (
+    BaseMessage,
+    ChatMessage,
+    RemoveMessage,
+    convert_to_messages,
+    message_chunk_to_message,
+    messages_from_dict,
+)
 
 from longtalk.util.errors import UsageError
 
 MessageLike = BaseMessage | tuple[str, Any] | Mapping[str, Any]
 
+# What LangChain's constructors raise for fields of the wrong shape.
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
 
-def read_seeds(seeds: Iterable[MessageLike]) -> tuple[list[BaseMessage], list[str | None]]:
+_TYPES = {"generic": "chat", "user": "human", "assistant": "ai", "developer": "system"}
+_STREAMING_FIELDS = ("tool_call_chunks", "chunk_position")
+
+
+def read_messages(given: Iterable[MessageLike]) -> tuple[list[BaseMessage], list[str | None]]:
     """The messages, and the time of each one that names it."""
-    if isinstance(seeds, str | Mapping | BaseMessage):
+    if isinstance(given, str | Mapping | BaseMessage):
         raise UsageError("Give a list of messages, such as [('human', 'Hello'), ('ai', 'Hi')].")
     messages, times = [], []
-    for number, seed in enumerate(seeds, 1):
+    for number, each in enumerate(given, 1):
         try:
-            messages.append(_message(seed))
-            times.append(_time(seed.get("time")) if isinstance(seed, Mapping) else None)
+            messages.append(_message(each))
+            times.append(_time(each.get("time")) if isinstance(each, Mapping) else None)
         except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError) as error:
             raise UsageError(
                 f"Message {number} can't be read: {str(error).splitlines()[0][:200].rstrip('.')}. "
@@ -28,17 +41,17 @@ def read_seeds(seeds: Iterable[MessageLike]) -> tuple[list[BaseMessage], list[st
     return messages, times
 
 
-def _message(seed: MessageLike) -> BaseMessage:
-    if isinstance(seed, RemoveMessage):
+def _message(each: MessageLike) -> BaseMessage:
+    if isinstance(each, RemoveMessage):
         raise ValueError("a RemoveMessage is an instruction to LangGraph, not something said")
-    if isinstance(seed, BaseMessage):
-        return seed
-    if isinstance(seed, Mapping):
-        fields = {**seed, **seed["data"]} if isinstance(seed.get("data"), Mapping) else dict(seed)
-    elif isinstance(seed, tuple | list) and len(seed) == 2:
-        fields = {"role": seed[0], "content": seed[1]}
+    if isinstance(each, BaseMessage):
+        return each
+    if isinstance(each, Mapping):
+        fields = {**each, **each["data"]} if isinstance(each.get("data"), Mapping) else dict(each)
+    elif isinstance(each, tuple | list) and len(each) == 2:
+        fields = {"role": each[0], "content": each[1]}
     else:
-        raise TypeError(f"it is a {type(seed).__name__}")
+        raise TypeError(f"it is a {type(each).__name__}")
     kind, role = fields.pop("type", None), fields.pop("role", None)
     fields = {name: value for name, value in fields.items() if name not in ("time", "data")}
     if not (role or kind) or ("content" not in fields and "tool_calls" not in fields):
@@ -56,3 +69,46 @@ def _time(value: str | datetime | None) -> str | None:
         return None
     time = value if isinstance(value, datetime) else datetime.fromisoformat(value)
     return (time if time.tzinfo else time.astimezone()).isoformat(timespec="milliseconds")
+
+
+def read_stored_message(form: Any) -> BaseMessage:
+    """A message from the dict form of either LangChain, old or new. Raises one of `MALFORMED`."""
+    kind = form["type"].strip().lower().removesuffix("messagechunk")
+    kind = _TYPES.get(kind, kind)
+    if kind == "remove":
+        raise ValueError("an instruction to LangGraph, not something said")
+    data = form["data"] if "data" in form else _old_fields(form, kind)
+    dropped = ("type", "example", "usage_metadata", *_STREAMING_FIELDS)
+    fields = {name: value for name, value in data.items() if value is not None and name not in dropped}
+    if calls := fields.get("tool_calls"):
+        fields["tool_calls"] = [
+            {"id": call.get("id"), "name": call.get("name") or "", "args": call.get("args") or {}}
+            for call in calls
+        ]
+    if kind == "ai":
+        fields["usage_metadata"] = _usage(data)
+    [message] = messages_from_dict([{"type": kind, "data": {"content": "", **fields}}])
+    return message_chunk_to_message(message)
+
+
+def _old_fields(form: dict[str, Any], kind: str) -> dict[str, Any]:
+    return {"content": form["text"], "role": form.get("role") if kind == "chat" else None}
+
+
+def _usage(data: dict[str, Any]) -> dict[str, Any] | None:
+    """Older files have the counts only in the provider's own words."""
+    metadata = data.get("response_metadata") or {}
+    for usage, names in (
+        (data.get("usage_metadata"), ("input_tokens", "output_tokens")),
+        (metadata.get("tokenUsage"), ("promptTokens", "completionTokens")),
+        (metadata.get("token_usage"), ("prompt_tokens", "completion_tokens")),
+    ):
+        if isinstance(usage, dict) and all(isinstance(usage.get(name), int) for name in names):
+            read, written = (usage[name] for name in names)
+            counts = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
+            for part in ("input_token_details", "output_token_details"):
+                if isinstance(details := usage.get(part), dict):
+                    counts[part] = {name: n for name, n in details.items() if isinstance(n, int)}
+            total = usage.get("total_tokens")
+            return counts | {"total_tokens": total} if isinstance(total, int) else counts
+    return None

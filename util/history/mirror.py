@@ -6,17 +6,15 @@ Each gets a mirror in memory, which holds what it has no place for: ids, the win
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
 from langchain_core.messages import BaseMessage
 
-from longtalk.util.backends.memory import MemoryStore
+from longtalk.util.backends.memory import MemoryBackend
 from longtalk.util.errors import UsageError
-from longtalk.util.history.classes import BaseChatMessageHistory, LoggedHistory
-from longtalk.util.history.history import Session
-from longtalk.util.history.messages import read_seeds
+from longtalk.util.history.history import BaseChatMessageHistory, History
+from longtalk.util.history.messages import read_messages
 from longtalk.util.log.erasing import clear_log
 from longtalk.util.log.protocol import new_session_id
 
@@ -30,19 +28,19 @@ _in_use: WeakValueDictionary[Hashable, "Mirror"] = WeakValueDictionary()
 _recent: OrderedDict[Hashable, "Mirror"] = OrderedDict()
 
 
-def session_of(history: AnyHistory) -> Session:
-    """The session behind a history."""
-    return _session(history, history, None)
+def as_history(history: AnyHistory) -> History:
+    """`history` if it is one of ours; otherwise its mirror."""
+    return _ours(history, history, None)
 
 
-def session_for(source: HistorySource, session_id: str) -> Session:
-    """The same, also for a function. That may make a new object each time, so its mirrors go by id."""
-    return _session(source(session_id), source, session_id) if callable(source) else session_of(source)
+def history_for(source: HistorySource, session_id: str) -> History:
+    """`as_history`, also for a function. That may make a new object each time, so its mirrors go by id."""
+    return _ours(source(session_id), source, session_id) if callable(source) else as_history(source)
 
 
-def _session(history: AnyHistory, owner: object, session_id: str | None) -> Session:
-    if isinstance(history, LoggedHistory):
-        return history._session
+def _ours(history: AnyHistory, owner: object, session_id: str | None) -> History:
+    if isinstance(history, History):
+        return history
     if not isinstance(history, list | BaseChatMessageHistory):
         raise UsageError(
             f"A {type(history).__name__} is no history. Give a BaseChatMessageHistory or a list of messages."
@@ -50,7 +48,7 @@ def _session(history: AnyHistory, owner: object, session_id: str | None) -> Sess
     key = (id(owner), session_id)
     with _lock:
         mirror = _in_use.get(key) or Mirror(history, owner)
-        mirror.history = history
+        mirror.original = history
         _in_use[key] = _recent[key] = mirror
         _recent.move_to_end(key)
         if len(_recent) > MIRRORS_KEPT:
@@ -59,47 +57,47 @@ def _session(history: AnyHistory, owner: object, session_id: str | None) -> Sess
 
 
 def messages_of(history: AnyHistory) -> list[BaseMessage]:
-    return read_seeds(history if isinstance(history, list) else history.messages)[0]
+    return read_messages(history if isinstance(history, list) else history.messages)[0]
 
 
-class Mirror(Session):
+class Mirror(History):
     def __init__(self, history: AnyHistory, owner: object) -> None:
-        super().__init__(MemoryStore().log(new_session_id()))
+        super().__init__(MemoryBackend().log(new_session_id()))
         self._owner = owner  # held, so that no other object can get its id
-        self.history = history
+        self.original = history
         self._mirrored: list[tuple[str, object]] = []
 
-    def catch_up(self) -> None:
+    def refresh(self) -> None:
         with self._lock:
-            messages = messages_of(self.history)
+            messages = messages_of(self.original)
             if _fingerprints(messages[: len(self._mirrored)]) != self._mirrored:
                 self._start_over(messages)
             self._mirror(messages[len(self._mirrored) :])
 
-    def add(
+    def append(
         self,
         messages: Sequence[BaseMessage],
         times: Sequence[str | None] = (),
         estimate: int | None = None,
     ) -> None:
         with self._lock:
-            if isinstance(self.history, list):
-                self.history.extend(messages)
+            if isinstance(self.original, list):
+                self.original.extend(messages)
             else:
-                self.history.add_messages(messages)
+                self.original.add_messages(messages)
             self._mirror(messages, estimate)
 
     def _mirror(self, messages: Sequence[BaseMessage], estimate: int | None = None) -> None:
-        super().add(messages, estimate=estimate)
+        super().append(messages, estimate=estimate)
         self._mirrored += _fingerprints(messages)
 
     def _start_over(self, messages: Sequence[BaseMessage]) -> None:
         """After a cut or an edit behind our back, only pins and prompt still hold. After a clear, nothing."""
-        state, known = self.head().state, set(map(repr, self._mirrored))
+        settings, known = self.state().settings, set(map(repr, self._mirrored))
         clear_log(self.log)
         self._mirrored = []
         if any(repr(each) in known for each in _fingerprints(messages) if each[0] != "system"):
-            self.amend("state", lambda head: replace(head, state=state))
+            self.set_state(**settings)
 
 
 def _fingerprints(messages: Sequence[BaseMessage]) -> list[tuple[str, object]]:

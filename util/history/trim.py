@@ -5,26 +5,30 @@ from collections.abc import Sequence
 from langchain_core.messages import BaseMessage, trim_messages
 
 from longtalk.util.errors import UsageError
-from longtalk.util.history.classes import LoggedHistory
-from longtalk.util.history.entry import Entry
-from longtalk.util.history.history import Session
-from longtalk.util.history.mirror import AnyHistory, messages_of, session_of
+from longtalk.util.history.history import History
+from longtalk.util.history.mirror import AnyHistory, messages_of
+from longtalk.util.log.records import Record
 from longtalk.util.log.turn_lock import between_turns
 
 
 def trim_history(history: AnyHistory, max_messages: int = 20) -> None:
     """Keep the last `max_messages` of a history or a plain list, in place.
 
-    A leading system message stays, and counts. The cut falls before a question, so no tool call loses its
-    result, and the current turn stays whatever its length. Our histories hide the rest; others lose it.
+        trim_history(history, max_messages=20)
+
+    The cut falls before a question, so no tool call loses its result, and the current turn stays whatever
+    its length. A chain never needs this, since it shortens only the window.
+
+    Args:
+        history: One of ours, which hides the rest; or any other history or list, which loses it.
+        max_messages: How many stay. A leading system message always does, and counts.
     """
     if not isinstance(max_messages, int) or max_messages < 1:
         raise UsageError(f"max_messages is {max_messages!r}. Give a whole number, 1 or more.")
-    if isinstance(history, LoggedHistory):
-        session = session_of(history)
-        if session.head().view.total > max_messages:
-            with between_turns(session.log):
-                _hide_start(session, max_messages)
+    if isinstance(history, History):
+        if history.state().total > max_messages:
+            with between_turns(history.log):
+                _hide_start(history, max_messages)
         return
     messages = messages_of(history)
     lead = int(bool(messages) and messages[0].type == "system")
@@ -40,20 +44,20 @@ def trim_history(history: AnyHistory, max_messages: int = 20) -> None:
         history.add_messages(messages[:lead] + messages[end:])
 
 
-def _hide_start(session: Session, max_messages: int) -> None:
-    view = session.head().view
-    entries: list[Entry] = []
+def _hide_start(history: History, max_messages: int) -> None:
+    state = history.state()
+    records: list[Record] = []
     asked = False
-    for entry in session.backwards():
-        if entry.id == view.lead or (asked and len(entries) > max_messages):
+    for record in history.backwards():
+        if record.id == state.lead or (asked and len(records) > max_messages):
             break
-        entries.append(entry)
-        asked = asked or entry.role == "human"
-    entries.reverse()
-    lead = int(view.lead is not None)
-    surplus = _surplus([entry.inline for entry in entries], max_messages - lead)
-    if len(entries) - surplus + lead < view.total:
-        session.hide_before(entries[surplus].id if surplus < len(entries) else entries[-1].id + 1)
+        records.append(record)
+        asked = asked or record.role == "human"
+    records.reverse()
+    lead = int(state.lead is not None)
+    surplus = _surplus([record.inline for record in records], max_messages - lead)
+    if len(records) - surplus + lead < state.total:
+        history.hide_before(records[surplus].id if surplus < len(records) else records[-1].id + 1)
 
 
 def _surplus(messages: Sequence[BaseMessage], room: int) -> int:

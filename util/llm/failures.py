@@ -3,24 +3,26 @@
 Providers agree on neither status nor code, so the words decide first and the status second.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from longtalk.app.models.presets import preset_at
 from longtalk.util._base.secrets import mask_secrets, mask_url
 from longtalk.util.errors import (
     ContentRefusedError,
     ContextOverflowError,
     EmptyReplyError,
     InternalServerError,
+    LongtalkError,
     ModelError,
     RequestRefusedError,
     ToolsRefusedError,
     TransientModelError,
 )
-from longtalk.util.llm.provider_errors import Complaint, any_of, read_complaint
+from longtalk.util.llm.models import Model, unbound
+from longtalk.util.llm.provider_errors import ProviderError, any_of, read_provider_error
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage
 
 _QUOTED_CHARS = 400
@@ -67,66 +69,75 @@ _FAULT_FINISHES = {
 }
 
 
-def explain(error: Exception, model: "BaseChatModel | None") -> ModelError:
+@contextmanager
+def explaining(model: Model | None) -> Iterator[None]:
+    """Turn whatever a call to `model` raises into a ModelError."""
+    try:
+        yield
+    except LongtalkError:
+        raise
+    except Exception as error:
+        raise explain(error, model) from error
+
+
+def explain(error: Exception, model: Model | None) -> ModelError:
     """The error to raise in place of whatever a call to `model` raised."""
     if isinstance(error, ModelError):
         return error
-    complaint = read_complaint(error)
-    facts, status = complaint.facts, complaint.status
-    url = getattr(model, "openai_api_base", None) or complaint.url
+    said = read_provider_error(error)
+    details, status = said.details, said.status
+    url = getattr(model, "openai_api_base", None) or said.url
     place = mask_url(str(url)) if url else "the model's server"
 
     def line(cause: str, advice: str) -> str:
-        return f"{cause} ({_quote(complaint, model)}). {advice}"
+        return f"{cause} ({_quote(said, model)}). {advice}"
 
     def transient(cause: str) -> ModelError:
         kind = InternalServerError if status == 500 else TransientModelError
-        return kind(line(cause, "Try again in a moment."), complaint.retry_after)
+        return kind(line(cause, "Try again in a moment."), said.retry_after)
 
-    if _is_out_of_credit(complaint, model):
+    if _is_out_of_credit(said, model):
         return ModelError(
             line("The account is out of credit or quota", "Top it up, or choose another model.")
         )
-    if complaint.is_rate_limit:
+    if said.is_rate_limit:
         return transient("The provider is limiting requests")
-    if complaint.is_about_reply_length:
+    if said.is_about_reply_length:
         return ModelError(
             line("The limit on the reply's length was refused", "Lower the model's max_tokens.")
         )
-    if complaint.is_overflow:
+    if said.is_overflow:
         advice = "Lower --budget, or give the model's real --context-window."
-        return ContextOverflowError(
-            line("The request is too large for the model", advice), complaint.named_window
-        )
-    if _NO_TOOLS.search(facts):
+        return ContextOverflowError(line("The request is too large for the model", advice), said.named_window)
+    if _NO_TOOLS.search(details):
         return ToolsRefusedError(
             line("The model can't use tools", "Pass --no-tools, or choose another model.")
         )
-    if _NO_IMAGES.search(facts):
+    if _NO_IMAGES.search(details):
         return ContentRefusedError(
             line("The model can't take the image", "Ask without it, or choose a model that sees.")
         )
-    if _FILTERED.search(facts):
+    if _FILTERED.search(details):
         return ContentRefusedError(line("The provider refused the content", "Put the question another way."))
-    if status == 401 or _BAD_KEY.search(facts):
+    if status == 401 or _BAD_KEY.search(details):
         advice = "Check that it is set, and is for this provider and region: run `longtalk doctor`."
         return ModelError(line(f"{place} did not accept the API key", advice))
     if status == 403:
         return ModelError(
             line(f"{place} denied access", "Check that the key may use this model, from this region.")
         )
-    if status == 404 or _NO_MODEL.search(facts):
+    if status == 404 or _NO_MODEL.search(details):
         return ModelError(line(f"{place} has no such model or path", "Check --model and --base-url."))
-    if _BROKEN_OFF.search(facts):
+    if _BROKEN_OFF.search(details):
         # The client's own words are about its options, not about what happened.
         return TransientModelError("The reply broke off before its end. Try again in a moment.")
-    if status is None and "Timeout" in facts and "ConnectTimeout" not in facts:
+    if status is None and "Timeout" in details and "ConnectTimeout" not in details:
         return transient(f"{place} took too long to answer")
-    if status is None and _NO_CONNECTION.search(facts):
+    if status is None and _NO_CONNECTION.search(details):
         return ModelError(
             line(f"Can't connect to {place}", "Check the URL, the network, and that the server is running.")
         )
-    if status == 408 or (status >= 500 if status else _SERVER_FAULT.search(facts)):
+    if status == 408 or (status >= 500 if status else _SERVER_FAULT.search(details)):
         return transient("The provider had a fault")
     kind = RequestRefusedError if status in (400, 415, 422) else ModelError
     return kind(line("The model call failed", "`longtalk doctor` checks the settings."))
@@ -160,21 +171,21 @@ def check_reply(message: "AIMessage") -> None:
     )
 
 
-def _is_out_of_credit(complaint: Complaint, model: "BaseChatModel | None") -> bool:
-    if complaint.status == 402:
-        return complaint.retry_after is None
-    dialect = getattr(model, "dialect", None) or getattr(preset_at(complaint.url), "dialect", None)
-    facts = complaint.facts
-    if getattr(dialect, "quota_is_a_rate", False):
-        facts = facts.replace("insufficient_quota", "")
-    return bool(_NO_CREDIT.search(facts))
+def _is_out_of_credit(said: ProviderError, model: Model | None) -> bool:
+    if said.status == 402:
+        return said.retry_after is None
+    details = said.details
+    # At DashScope, OpenAI's code for an empty account means too many tokens a minute.
+    if getattr(getattr(model, "dialect", None), "quota_is_a_rate", False) or "://dashscope" in said.url:
+        details = details.replace("insufficient_quota", "")
+    return bool(_NO_CREDIT.search(details))
 
 
-def _quote(complaint: Complaint, model: "BaseChatModel | None") -> str:
-    held = getattr(model, "__dict__", {}).values()
+def _quote(said: ProviderError, model: Model | None) -> str:
+    held = getattr(unbound(model), "__dict__", {}).values()
     keys = [value.get_secret_value() for value in held if hasattr(value, "get_secret_value")]
-    words = _one_line(mask_secrets(complaint.words, keys))
-    return f"{complaint.status}: {words}" if complaint.status else words
+    text = _one_line(mask_secrets(said.text, keys))
+    return f"{said.status}: {text}" if said.status else text
 
 
 def _one_line(text: str) -> str:

@@ -44,10 +44,12 @@ _OVERFLOW = any_of(
 
 
 @dataclass(frozen=True)
-class Complaint:
+class ProviderError:
+    """What a client's exception holds, in one shape for all clients."""
+
     status: int | None
-    words: str = field(repr=False)  # the message meant for people
-    facts: str = field(repr=False)  # all there is to search: words, body as JSON, exception classes
+    text: str = field(repr=False)  # the message meant for people
+    details: str = field(repr=False)  # all there is to search: the text, the body and the exception classes
     retry_after: float | None
     url: str = field(repr=False)
 
@@ -55,22 +57,22 @@ class Complaint:
     def is_rate_limit(self) -> bool:
         if self._rate_too_small:
             return False
-        return self.status in (402, 429) or (self.status != 413 and bool(_RATE_LIMIT.search(self.facts)))
+        return self.status in (402, 429) or (self.status != 413 and bool(_RATE_LIMIT.search(self.details)))
 
     @property
     def is_about_reply_length(self) -> bool:
-        return bool(_BAD_OUTPUT_LIMIT.search(self.facts))
+        return bool(_BAD_OUTPUT_LIMIT.search(self.details))
 
     @property
     def is_overflow(self) -> bool:
         # Limits on tokens a minute and on the reply are worded much like one.
         if self.is_rate_limit or self.is_about_reply_length:
             return False
-        return self.status == 413 or bool(self._rate_too_small or _OVERFLOW.search(self.facts))
+        return self.status == 413 or bool(self._rate_too_small or _OVERFLOW.search(self.details))
 
     @property
     def named_window(self) -> int | None:
-        match = _NAMED_WINDOW.search(self.facts)
+        match = _NAMED_WINDOW.search(self.details)
         if match is None:
             return self._rate_too_small
         return int(next(filter(None, match.groups())).replace(",", "")) or None
@@ -78,27 +80,27 @@ class Complaint:
     @property
     def _rate_too_small(self) -> int | None:
         """A limit on tokens a minute that one request exceeds. No wait helps, so it acts as a window."""
-        match = _OVER_THE_RATE.search(self.facts)
+        match = _OVER_THE_RATE.search(self.details)
         return int(match[1]) if match and 0 < int(match[1]) < int(match[2]) else None
 
 
-def read_complaint(error: Exception) -> Complaint:
+def read_provider_error(error: Exception) -> ProviderError:
     causes = _causes(error)
     # LangChain raises ValueError(body) for an error that came with status 200.
     body = getattr(error, "body", None) or next((arg for arg in error.args if isinstance(arg, dict)), None)
-    words = _words(body) or next(
+    text = _message_in(body) or next(
         (str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__
     )
-    if title := re.search(r"<title>([^<]+)</title>", words[:_READ_CHARS], re.IGNORECASE):
-        words = title[1]
-    words = words[:_READ_CHARS]
+    if title := re.search(r"<title>([^<]+)</title>", text[:_READ_CHARS], re.IGNORECASE):
+        text = title[1]
+    text = text[:_READ_CHARS]
     classes = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
-    facts = f"{words}\n{json.dumps(body, ensure_ascii=False, default=str)[:_READ_CHARS]}\n{classes}"
-    return Complaint(
+    details = f"{text}\n{json.dumps(body, ensure_ascii=False, default=str)[:_READ_CHARS]}\n{classes}"
+    return ProviderError(
         status=_status(error, body),
-        words=words,
-        facts=facts,
-        retry_after=_retry_after(error, facts),
+        text=text,
+        details=details,
+        retry_after=_retry_after(error, details),
         url=str(_part(_part(error, "request"), "url") or "").removesuffix("/chat/completions"),
     )
 
@@ -118,13 +120,15 @@ def _causes(error: BaseException) -> list[BaseException]:
     return causes
 
 
-def _words(body: object) -> str:
+def _message_in(body: object) -> str:
     """The message in a body, which is an object, a list of them (Gemini) or a string (LM Studio)."""
     if isinstance(body, list):
-        return _words(body[0]) if body else ""
+        return _message_in(body[0]) if body else ""
     if not isinstance(body, dict):
         return str(body or "")
-    own = next(filter(None, (_words(body.get(name)) for name in ("error", "message", "detail", "msg"))), "")
+    own = next(
+        filter(None, (_message_in(body.get(name)) for name in ("error", "message", "detail", "msg"))), ""
+    )
     # OpenRouter keeps what the provider behind it said apart.
     upstream = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
     return f"{own}: {upstream}" if upstream else own
@@ -140,10 +144,10 @@ def _status(error: Exception, body: object) -> int | None:
     return next((code for code in candidates if isinstance(code, int) and 400 <= code < 600), None)
 
 
-def _retry_after(error: Exception, facts: str) -> float | None:
+def _retry_after(error: Exception, details: str) -> float | None:
     """Seconds to wait, from Retry-After in either of its forms, or from Gemini's body."""
     value = (_part(_part(error, "response"), "headers") or {}).get("retry-after", "")
-    if not value and (delay := re.search(r'"retryDelay": "([\d.]+)s"', facts)):
+    if not value and (delay := re.search(r'"retryDelay": "([\d.]+)s"', details)):
         value = delay[1]
     try:
         seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(value)) else float(value)

@@ -8,9 +8,8 @@ import json
 from typing import Any
 
 from longtalk.util._base.json import to_json
-from longtalk.util._base.logging import logger
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.records import MessageRecord, text_of
+from longtalk.util.log.records import Record, text_of
 
 INLINE_BYTES = 64 * 1024
 END_BYTES = 12 * 1024
@@ -28,55 +27,36 @@ def is_simple(fields: dict[str, Any]) -> bool:
 
 def make_record(
     log: Log, record_id: int, time: str, message: dict[str, Any], estimate: int | None = None
-) -> MessageRecord:
+) -> Record:
     """The record for a message in dict form. Its content is stored first, if it is large."""
+    record = Record(record_id, time, form=message, estimate=estimate, source=log)
     if is_simple(message["data"]):
-        return MessageRecord(record_id, time, message, estimate=estimate)
+        return record
     line = to_json(message)
     # Decoded again, so that the record is exactly what a later reader will find.
-    message = json.loads(line.decode())
+    record.form = json.loads(line.decode())
     if len(line) <= INLINE_BYTES:
-        return MessageRecord(record_id, time, message, estimate=estimate)
+        return record
 
-    data = message["data"]
+    data = record.form["data"]
     large = {name: data[name] for name in ("content", "artifact") if data.get(name) is not None}
     body = to_json(large)
     if len(body) <= INLINE_BYTES:
-        return MessageRecord(record_id, time, message, estimate=estimate)
+        return record
     ref = hashlib.sha256(body).hexdigest()[:32]
     log.put_content(ref, body)
 
     text = text_of(data["content"])
-    stored = {"ref": ref, "chars": len(text)}
+    record.stored = stored = {"ref": ref, "chars": len(text)}
     ends = _ends(text)
     blocks = [] if isinstance(data["content"], str) else data["content"]
     if all(isinstance(block, dict) and block.get("type") == "text" for block in blocks):
         stored["head"] = len(text) if ends is text else _chars_within(text[:END_BYTES])
     data.update(dict.fromkeys(large), content=ends)
-    return MessageRecord(record_id, time, message, stored, estimate)
+    return record
 
 
-def whole_message(log: Log, record: MessageRecord) -> dict[str, Any]:
-    """The record's message in dict form, with its stored content put back."""
-    if record.stored is None:
-        return record.message
-    try:
-        large = json.loads(log.get_content(record.stored["ref"]) or b"")
-        return {**record.message, "data": record.message["data"] | large}
-    except (ValueError, TypeError):
-        logger.warning(
-            "The stored content of message %d in %s is missing or damaged; only its two ends remain.",
-            record.id,
-            log.place,
-        )
-        return record.message
-
-
-def whole_text(log: Log, record: MessageRecord) -> str:
-    return text_of(whole_message(log, record)["data"]["content"])
-
-
-def kept_ends(record: MessageRecord) -> tuple[str, str] | None:
+def kept_ends(record: Record) -> tuple[str, str] | None:
     """The head and tail of a plain text whose middle lies beside the log."""
     length = record.stored and record.stored.get("head")
     if not isinstance(length, int):

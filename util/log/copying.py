@@ -5,7 +5,6 @@ from itertools import islice
 
 from longtalk.util.errors import StorageError, UsageError
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.records import MessageRecord
 
 BATCH = 2000
 
@@ -27,7 +26,7 @@ def _copy_records(source: Log, target: Log) -> None:
     records = source.forwards()
     while batch := list(islice(records, BATCH)):
         for record in batch:
-            if isinstance(record, MessageRecord) and record.stored:
+            if record.stored:
                 ref = record.stored["ref"]
                 if (body := source.get_content(ref)) is not None:
                     target.put_content(ref, body)

@@ -23,7 +23,7 @@ def delete_log(log: Log) -> None:
 
 def _erase_from_index(log: Log) -> None:
     """All we know of the index is its `sessions` table, whose triggers erase the rest."""
-    path = log.store.index_path
+    path = log.backend.index_path
     if path is None or not path.exists():
         return
     try:

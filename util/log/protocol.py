@@ -1,4 +1,4 @@
-"""What a store must provide. Everything above it is written once, for all stores."""
+"""What a backend must provide. Everything above it is written once, for all backends."""
 
 import hashlib
 import re
@@ -7,31 +7,31 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import NamedTuple, Protocol
 
 from longtalk.util.errors import UsageError
-from longtalk.util.log.records import Record
-
-if TYPE_CHECKING:
-    from longtalk.util.log.listing import SessionInfo
+from longtalk.util.log.records import ContentSource, Record
 
 MAX_SESSION_ID = 4096
 
 _PLAIN_ID = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")
 
 
-class Log(Protocol):
+class SessionInfo(NamedTuple):
+    id: str
+    title: str
+    updated: str
+    messages: int
+
+
+class Log(ContentSource, Protocol):
     """One session's records, in order of their ids. Reading creates nothing."""
 
     session_id: str
     key: str  # session_key(session_id)
 
     @property
-    def store(self) -> "Store": ...
-
-    @property
-    def place(self) -> str:
-        """Where the log is, fit to show in a message."""
+    def backend(self) -> "Backend": ...
 
     def stamp(self) -> str:
         """A cheap value that changes whenever the log does; empty if the session doesn't exist."""
@@ -53,8 +53,6 @@ class Log(Protocol):
 
     def put_content(self, ref: str, body: bytes) -> None: ...
 
-    def get_content(self, ref: str) -> bytes | None: ...
-
     def try_lock_turn(self) -> Callable[[], None] | None:
         """Take the turn lock and return what frees it, from any thread; None if it is taken."""
 
@@ -65,7 +63,7 @@ class Log(Protocol):
         """Erase the session altogether."""
 
 
-class Store(Protocol):
+class Backend(Protocol):
     """A place that holds sessions."""
 
     @property
@@ -76,7 +74,7 @@ class Store(Protocol):
 
     def logs(self) -> Iterator[Log]: ...
 
-    def sessions(self) -> Iterator["SessionInfo"]:
+    def sessions(self) -> Iterator[SessionInfo]:
         """A line on each session that has records, in any order, without reading whole logs."""
 
 

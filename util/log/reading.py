@@ -1,12 +1,12 @@
-"""Reading meaning out of a log: its head, and which of its messages are visible."""
+"""Reading meaning out of a log: its state, and which of its messages are visible."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.records import Marker, MessageRecord, Record
-from longtalk.util.log.state import Head, Usage, View
+from longtalk.util.log.records import Record
+from longtalk.util.log.state import State, Usage
 
 OPENING_CHARS = 60
 # A report far below our estimate means that the server dropped part of the prompt, not that we erred.
@@ -15,81 +15,69 @@ LEAST_SCALE, MOST_SCALE = 0.45, 4.0
 SCALE_PRIOR = 40
 
 
-class Tip(NamedTuple):
-    """The end of a log."""
-
-    head: Head
-    last_id: int
-    unmarked: int  # messages since the last marker
-
-
-def read_tip(log: Log, before: int | None = None) -> Tip:
-    """The log as it stands, or as it stood when the record `before` was about to be written."""
-    head, last_id, messages = Head(), 0, []
+def read_state(log: Log, before: int | None = None) -> State:
+    """The state as it stands, or as it stood when the record `before` was about to be written."""
+    messages: list[Record] = []
     for record in log.backwards(before):
-        last_id = last_id or record.id
-        if isinstance(record, Marker):
-            head = record.head
-            break
+        if record.state:
+            return advance(replace(record.state, last_id=record.id), reversed(messages))
         messages.append(record)
-    return Tip(advance(head, reversed(messages)), last_id, len(messages))
+    return advance(State(), reversed(messages))
 
 
-def visible_backwards(log: Log, view: View, before: int | None = None) -> Iterator[MessageRecord]:
+def advance(state: State, messages: Iterable[Record]) -> State:
+    """The state after these messages."""
+    counts, lead, opening, usage = dict(state.counts), state.lead, state.opening, state.usage
+    last_id, unmarked = state.last_id, state.unmarked
+    for record in messages:
+        role = record.role
+        if role == "system" and not counts:
+            lead = record.id
+        counts[role] = counts.get(role, 0) + 1
+        opening, usage = opening or opening_of(record), _spend(usage, record)
+        last_id, unmarked = record.id, unmarked + 1
+    return replace(
+        state, counts=counts, lead=lead, opening=opening, usage=usage, last_id=last_id, unmarked=unmarked
+    )
+
+
+def visible_backwards(log: Log, state: State, before: int | None = None) -> Iterator[Record]:
     """The visible messages, newest first. `before` must be the id of one of them."""
     undone_from = float("inf")
     for record in log.backwards(before):
-        if record.id < view.floor:
+        if record.id < state.floor:
             break
-        if isinstance(record, Marker):
+        if record.state:
             undone_from = min(undone_from, record.since or undone_from)
         elif record.id < undone_from:
             yield record
-    if view.lead and view.lead < min(view.floor, before or view.floor):
-        yield from filter(None, [message_at(log, view.lead)])
+    if state.lead and state.lead < min(state.floor, before or state.floor):
+        yield from messages_at(log, [state.lead]).values()
 
 
-def message_at(log: Log, record_id: int) -> MessageRecord | None:
+def all_messages(log: Log) -> Iterator[Record]:
+    """Every message, hidden ones too, oldest first."""
+    return (record for record in log.forwards() if not record.state)
+
+
+def message_at(log: Log, record_id: int) -> Record | None:
     """The message with this id, visible or not."""
     return messages_at(log, [record_id]).get(record_id)
 
 
-def messages_at(log: Log, ids: Collection[int]) -> dict[int, MessageRecord]:
-    return {record.id: record for record in log.pick(ids) if isinstance(record, MessageRecord)}
+def messages_at(log: Log, ids: Collection[int]) -> dict[int, Record]:
+    return {record.id: record for record in log.pick(ids) if not record.state}
 
 
-def advance(head: Head, records: Iterable[Record]) -> Head:
-    """The head after these records."""
-    for record in records:
-        if isinstance(record, Marker):
-            head = record.head
-        else:
-            usage = _spend(head.usage, record)
-            head = Head(head.state, _show(head.view, record), head.cut, head.summary, usage)
-    return head
-
-
-def recount(view: View, visible: Iterable[MessageRecord]) -> View:
-    """`view` with the totals of these messages, given oldest first."""
-    counted = advance(Head(), visible).view
-    return replace(view, counts=counted.counts, opening=counted.opening)
-
-
-def opening_of(record: MessageRecord) -> str:
+def opening_of(record: Record) -> str:
+    """How a question begins; empty for any other record."""
     return (
         " ".join(record.text[: OPENING_CHARS * 4].split())[:OPENING_CHARS] if record.role == "human" else ""
     )
 
 
-def _show(view: View, record: MessageRecord) -> View:
-    role = record.role
-    lead = record.id if role == "system" and not view.counts else view.lead
-    counts = {**view.counts, role: view.counts.get(role, 0) + 1}
-    return View(view.floor, view.cleared, lead, counts, view.opening or opening_of(record), view.withheld)
-
-
-def _spend(usage: Usage, record: MessageRecord) -> Usage:
-    reported = record.message["data"].get("usage_metadata")
+def _spend(usage: Usage, record: Record) -> Usage:
+    reported = record.form["data"].get("usage_metadata")
     if not reported:
         return usage
     input_tokens, scale = _number(reported, "input_tokens"), usage.scale

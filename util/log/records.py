@@ -1,79 +1,132 @@
-"""One line of a log: an envelope, with an id and a time, around a message or a new head."""
+"""One line of a log: an id and a time, around a message or the session's new state."""
 
 import json
 import re
-from dataclasses import dataclass
-from datetime import datetime, tzinfo
-from functools import lru_cache
-from time import time as clock
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from longtalk.util._base.json import to_json
+from longtalk.util._base.logging import logger
 from longtalk.util.errors import StorageError
-from longtalk.util.log.state import Head
+from longtalk.util.log.state import State
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
 
 FORMAT = "longtalk"
 VERSION = 1
 REFERENCE = re.compile("[0-9a-f]{32}")  # names stored content
 
-MarkerKind = Literal["checkpoint", "hide", "state"]
+StateKind = Literal["checkpoint", "hide", "state"]
 
 
-@dataclass(frozen=True, slots=True)
-class MessageRecord:
+class ContentSource(Protocol):
+    """The part of a log that keeps large content beside the records."""
+
+    @property
+    def place(self) -> str:
+        """Where the log is, fit to show in a message."""
+
+    def get_content(self, ref: str) -> bytes | None: ...
+
+
+@dataclass
+class Record:
+    """A message, or, if it has a `state`, a change of the session's state. `kind` says what changed."""
+
     id: int
     time: str
-    message: dict[str, Any]  # LangChain's own dict form
+    kind: Literal["message"] | StateKind = "message"
+    form: dict[str, Any] = field(default_factory=dict)  # the message, in LangChain's dict form
     stored: dict[str, Any] | None = None  # set if the content lies beside the log; see content.py
     estimate: int | None = None  # our uncorrected count of the request that this message answers
+    state: State | None = None
+    since: int | None = None  # of an undo: the messages from this id up to this record are hidden
+    source: ContentSource | None = field(default=None, compare=False, repr=False)
 
     @property
     def role(self) -> str:
-        return str(self.message["type"])
+        """LangChain's type of the message; empty if the record holds none."""
+        return str(self.form.get("type", ""))
 
     @property
     def name(self) -> str | None:
-        name = self.message["data"].get("name")
+        name = self.form["data"].get("name")
         return name if isinstance(name, str) else None
 
     @property
     def text(self) -> str:
         """The text on the line itself. Of stored content that is only the two ends."""
-        return text_of(self.message["data"]["content"])
+        return text_of(self.form["data"]["content"])
+
+    @property
+    def chars(self) -> int:
+        return self.stored["chars"] if self.stored else len(self.text)
+
+    @property
+    def whole_text(self) -> str:
+        return text_of(self.whole_form["data"]["content"])
+
+    @property
+    def whole_form(self) -> dict[str, Any]:
+        """`form`, with the stored content put back."""
+        if self.stored is None or self.source is None:
+            return self.form
+        try:
+            large = json.loads(self.source.get_content(self.stored["ref"]) or b"")
+            return {**self.form, "data": self.form["data"] | large}
+        except (ValueError, TypeError):
+            logger.warning(
+                "The stored content of message %d in %s is missing or damaged; only its two ends remain.",
+                self.id,
+                self.source.place,
+            )
+            return self.form
+
+    @property
+    def message(self) -> "BaseMessage":
+        """The whole message. Large content is read each time, so that a cached record stays small."""
+        return self._build(self.whole_form) if self.stored else self.inline
+
+    @cached_property
+    def inline(self) -> "BaseMessage":
+        """The message as its line in the log has it."""
+        return self._build(self.form)
+
+    @cached_property
+    def cache(self) -> dict[Any, Any]:
+        """For what a window derives from the record, which then lasts as long as the cached tail."""
+        return {}
 
     def to_json(self) -> dict[str, Any]:
-        extras = {"stored": self.stored, "estimate": self.estimate}
-        envelope = {"id": self.id, "time": self.time, "kind": "message", "message": self.message}
-        return envelope | {name: value for name, value in extras.items() if value is not None}
+        body = {
+            "message": self.form or None,
+            "stored": self.stored,
+            "estimate": self.estimate,
+            "since": self.since,
+            "head": self.state and self.state.to_json(),
+        }
+        envelope = {"id": self.id, "time": self.time, "kind": self.kind}
+        return envelope | {name: value for name, value in body.items() if value is not None}
 
+    def _build(self, form: dict[str, Any]) -> "BaseMessage":
+        # Imported here, so that listing and searching sessions don't wait for LangChain.
+        import langchain_core.messages as messages
 
-@dataclass(frozen=True, slots=True)
-class Marker:
-    """A change of the head. `kind` says what changed."""
-
-    id: int
-    time: str
-    kind: MarkerKind
-    head: Head
-    since: int | None = None  # of an undo: the messages from this id up to the marker are hidden
-
-    def to_json(self) -> dict[str, Any]:
-        since = {} if self.since is None else {"since": self.since}
-        return {"id": self.id, "time": self.time, "kind": self.kind, **since, "head": self.head.to_json()}
-
-
-Record = MessageRecord | Marker
+        try:
+            return messages.messages_from_dict([form])[0]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            place = self.source.place if self.source else "the log"
+            logger.warning("Message %d in %s is malformed; only its text is used.", self.id, place)
+            kind = messages.AIMessage if self.role == "ai" else messages.HumanMessage
+            return kind(text_of(form["data"]["content"]))
 
 
 def now() -> str:
     """Local time with its offset, so that the date shown is the one the user lived."""
-    return datetime.now(_local_zone(int(clock() // 60))).isoformat(timespec="milliseconds")
-
-
-@lru_cache(maxsize=1)
-def _local_zone(minute: int) -> tzinfo | None:
-    """Looked up once a minute, which is often enough to follow summer time."""
-    return datetime.now().astimezone().tzinfo
+    return datetime.now().astimezone().isoformat(timespec="milliseconds")
 
 
 def text_of(content: str | list[Any]) -> str:
@@ -92,24 +145,25 @@ def encode(record: Record) -> bytes:
     return to_json(record.to_json())
 
 
-def decode(line: bytes | str) -> Record:
+def decode(line: bytes | str, source: ContentSource | None = None) -> Record:
     """Raises ValueError if the line is not a whole, well-formed record."""
     try:
-        return from_json(json.loads(line if isinstance(line, str) else line.decode()))
+        return from_json(json.loads(line if isinstance(line, str) else line.decode()), source)
     except RecursionError as error:
         raise ValueError("nested too deeply") from error
 
 
-def from_json(fields: Any) -> Record:
+def from_json(fields: Any, source: ContentSource | None = None) -> Record:
     """Raises ValueError if `fields` is not a well-formed record."""
     try:
         record_id, time, kind = fields["id"], fields["time"], fields["kind"]
         if type(record_id) is int and 0 < record_id < 2**31 and datetime.fromisoformat(time):
             if kind == "message" and _is_message(fields):
                 stored, estimate = fields.get("stored"), fields.get("estimate")
-                return MessageRecord(record_id, time, fields["message"], stored, estimate)
+                return Record(record_id, time, kind, fields["message"], stored, estimate, source=source)
             if kind in ("checkpoint", "hide", "state") and isinstance(fields.get("since", 0), int):
-                return Marker(record_id, time, kind, Head.from_json(fields["head"]), fields.get("since"))
+                state = State.from_json(fields["head"])
+                return Record(record_id, time, kind, state=state, since=fields.get("since"))
     except (KeyError, TypeError) as error:
         raise ValueError(f"a field is missing or wrong: {error}") from error
     raise ValueError("not a record")

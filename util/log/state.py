@@ -1,57 +1,18 @@
-"""The head: all that a turn needs to know about a session beside its latest messages.
+"""All that a turn needs to know about a session, beside its latest messages.
 
-Every record that is not a message carries the whole head, so the tail of a log is enough to find it.
+Every record that is not a message carries the whole state, so the tail of a log is enough to find it.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, TypeVar, get_args, get_origin
+from dataclasses import asdict, dataclass, field
+from typing import Any, get_args, get_origin
 
 # Record ids from the first up to, but without, the second.
 Span = tuple[int, int]
-Part = TypeVar("Part")
-
-
-@dataclass(frozen=True)
-class State:
-    """What the user set. It survives undo and /clear."""
-
-    system: str | None = None
-    title: str | None = None
-    pins: tuple[str, ...] = ()
-    origin: str | None = None  # the import or the endpoint that the session began with
-
-
-@dataclass(frozen=True)
-class View:
-    """Which messages are visible. Undone ones are named by their `hide` record instead."""
-
-    floor: int = 0  # messages below this id were cleared or trimmed away
-    cleared: bool = False  # a /clear set the floor, so undo may lower it again
-    lead: int | None = None  # the leading system message, which stays whatever the floor
-    counts: dict[str, int] = field(default_factory=dict)  # by role
-    opening: str = ""  # how the first question begins: the title, until there is one
-    withheld: tuple[Span, ...] = ()  # turns that a provider refused: kept, but never sent
-
-    @property
-    def total(self) -> int:
-        return sum(self.counts.values())
-
-    def withholds(self, record_id: int) -> bool:
-        return within(self.withheld, record_id)
-
-
-@dataclass(frozen=True)
-class Cut:
-    """Where the window starts, and the limits under which that was decided."""
-
-    start: int = 0
-    shrunk: int = 0  # large messages below this id are sent in their short form
-    limits: str = ""
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What stands in for the messages below the id `end`, apart from the `backlog`."""
+    """What stands in for `count` messages below the id `end`, apart from those in the `backlog`."""
 
     text: str = ""
     end: int = 0
@@ -75,36 +36,104 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Head:
-    state: State = field(default_factory=State)
-    view: View = field(default_factory=View)
-    cut: Cut = field(default_factory=Cut)
-    summary: Summary = field(default_factory=Summary)
-    usage: Usage = field(default_factory=Usage)
+class Workaround:
+    """What a session's requests go without, because a model refused them and then took them so."""
+
+    model: str = ""  # a hash of the model and the budget that it holds for
+    expires: int = 0  # Unix time
+    budget: int | None = None
+    without: tuple[str, ...] = ()  # parts of a request, as `Window.without` names them
+    start: int = 0  # messages below this id stay out of the window
+    skipped: tuple[Span, ...] = ()  # and so do these
+    rewritten: bool = False  # a refused summary has been written afresh once
+
+
+@dataclass(frozen=True)
+class State:
+    # What the user set. It survives undo and /clear.
+    system: str | None = None
+    title: str | None = None
+    pins: tuple[str, ...] = ()
+    origin: str | None = None  # the import or the endpoint that the session began with
+
+    # Which messages are visible. Undone ones are named by their `hide` record instead.
+    floor: int = 0  # messages below this id were cleared or trimmed away
+    cleared: bool = False  # a /clear set the floor, so undo may lower it again
+    lead: int | None = None  # the leading system message, which stays whatever the floor
+    counts: dict[str, int] = field(default_factory=dict)  # by role
+    opening: str = ""  # how the first question begins
+    withheld: tuple[Span, ...] = ()  # turns that a provider refused: kept, but never sent
+
+    # Where the window starts.
+    start: int = 0
+    shrunk: int = 0  # large messages below this id are sent in their short form
+    limits: str = ""  # the options under which those two were decided
+
+    summary: Summary = Summary()
+    usage: Usage = Usage()
+    workaround: Workaround = Workaround()
+
+    # Where the log ends. These two follow from the records, so they are not stored.
+    last_id: int = field(default=0, compare=False)
+    unmarked: int = field(default=0, compare=False)  # messages since the last record of the state
 
     @property
-    def title(self) -> str:
-        return self.state.title or self.view.opening
+    def total(self) -> int:
+        """The number of visible messages."""
+        return sum(self.counts.values())
+
+    @property
+    def label(self) -> str:
+        """The title, or until there is one, how the first question begins."""
+        return self.title or self.opening
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields that the user set."""
+        return {name: getattr(self, name) for name in _GROUPS["state"]}
+
+    def withholds(self, record_id: int) -> bool:
+        return within(self.withheld, record_id)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: vars(part) for name, part in vars(self).items()}
+        groups = {group: {name: getattr(self, name) for name in names} for group, names in _GROUPS.items()}
+        parts = {name: getattr(self, name) for name in _PARTS}
+        return groups | {
+            name: asdict(part) for name, part in parts.items() if name in _ALWAYS or part != _PARTS[name]()
+        }
 
     @classmethod
-    def from_json(cls, parts: dict[str, Any]) -> "Head":
+    def from_json(cls, stored: dict[str, Any]) -> "State":
         """Raises KeyError, TypeError or ValueError on anything that `to_json` can't have written."""
-        return cls(**{name: _read_part(kind, parts[name]) for name, kind in cls.__annotations__.items()})
+        values: dict[str, Any] = {}
+        for group, names in _GROUPS.items():
+            values |= _read_fields(
+                cls, {name: stored[group][name] for name in names if name in stored[group]}
+            )
+        for name, kind in _PARTS.items():
+            if name in _ALWAYS or name in stored:
+                values[name] = kind(**_read_fields(kind, stored[name]))
+        return cls(**values)
+
+
+# How the format groups the fields.
+_GROUPS = {
+    "state": ("system", "title", "pins", "origin"),
+    "view": ("floor", "cleared", "lead", "counts", "opening", "withheld"),
+    "cut": ("start", "shrunk", "limits"),
+}
+_PARTS: dict[str, type] = {"summary": Summary, "usage": Usage, "workaround": Workaround}
+_ALWAYS = ("summary", "usage")  # release 1 takes a state without them for damaged
 
 
 def within(spans: tuple[Span, ...], record_id: int) -> bool:
     return any(first <= record_id < end for first, end in spans)
 
 
-def _read_part(kind: type[Part], values: dict[str, Any]) -> Part:
-    """Passes over unknown fields: to take a marker for damaged would bring back what it hides."""
+def _read_fields(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Passes over unknown fields: to take a record for damaged would bring back what it hides."""
     types = kind.__annotations__
-    return kind(
-        **{name: _checked(types[name], value) for name, value in dict(values).items() if name in types}
-    )
+    return {name: _checked(types[name], value) for name, value in dict(values).items() if name in types}
 
 
 def _checked(kind: Any, value: Any) -> Any:

@@ -23,7 +23,11 @@ def between_turns(log: Log, wait: float = DEFAULT_WAIT_SECONDS) -> AbstractConte
 
 
 class TurnLock:
-    """For `with` and `async with`. It belongs to this object, not to a thread, and is not re-entrant."""
+    """Holds a session for one turn, in `with` or `async with`. `Memory.turn` returns it.
+
+    It belongs to this object, not to a thread, and is not re-entrant. After waiting too long for another
+    turn, it raises SessionBusyError.
+    """
 
     def __init__(self, log: Log, wait: float = DEFAULT_WAIT_SECONDS) -> None:
         self._log = log

@@ -26,7 +26,8 @@ class LocalEmbeddings(Embeddings):
     def __init__(self) -> None:
         if not (find_spec("onnxruntime") and find_spec("tokenizers")):
             raise UsageError(
-                "Local embeddings need onnxruntime. Install longtalk with its extra [embeddings]."
+                "Local embeddings need onnxruntime. Install longtalk with its extra [embeddings], "
+                "on a Python that onnxruntime has a build for: 3.11 to 3.14, or to 3.13 on an Intel Mac."
             )
         self._lock = threading.Lock()
         self._loaded: tuple[Any, Any] | None = None

@@ -18,11 +18,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from longtalk.util._base.logging import report_progress
-from longtalk.util.log.content import whole_text
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.records import Marker, MessageRecord, Record
-from longtalk.util.log.state import Span
-from longtalk.util.recall.index_file import Database
+from longtalk.util.log.records import Record
+from longtalk.util.log.state import Span, State
+from longtalk.util.recall.index_file import IndexFile
 from longtalk.util.recall.passages import passages, rough_tokens
 from longtalk.util.recall.terms import name_term, terms
 
@@ -58,8 +57,8 @@ class Hidden:
     def spans(self, for_model: bool) -> list[Span]:
         return [(0, self.floor), *self.undone, *(self.withheld if for_model else ())]
 
-    def take_in(self, marker: Marker) -> None:
-        self.floor, self.withheld = marker.head.view.floor, list(marker.head.view.withheld)
+    def take_in(self, marker: Record, state: State) -> None:
+        self.floor, self.withheld = state.floor, list(state.withheld)
         if since := marker.since:
             while self.undone and self.undone[-1][1] >= since:
                 since = min(since, self.undone.pop()[0])
@@ -120,21 +119,21 @@ def read_postings(
     return {term: _integers(b"".join(parts)) for term, parts in found.items()}
 
 
-def catch_up(database: Database, log: Log) -> Indexed:
+def update_index(index: IndexFile, log: Log) -> Indexed:
     """Index what the log has gained, or all of it again if it is no longer the log that was indexed."""
     while True:
-        with database.transaction() as connection:
+        with index.transaction() as connection:
             indexed = _indexed(connection, log)
         stamp = log.stamp()
         if stamp == indexed.stamp != "":
             return indexed
         newest = next(log.backwards(), None)
         if indexed.id and _was_rewritten(log, indexed, newest):
-            with database.transaction(write=True) as connection:
+            with index.transaction(write=True) as connection:
                 connection.execute("DELETE FROM sessions WHERE id = ?", (indexed.id,))
         elif newest is None:
             return indexed
-        elif caught_up := _extend(database, log, indexed, stamp, newest.id):
+        elif caught_up := _extend(index, log, indexed, stamp, newest.id):
             return caught_up
 
 
@@ -154,10 +153,10 @@ def _still_has_last(log: Log, indexed: Indexed) -> bool:
 
 
 def _identity(record: Record) -> tuple[int, str, int]:
-    return record.id, record.time, checksum(record.text if isinstance(record, MessageRecord) else record.kind)
+    return record.id, record.time, checksum(record.kind if record.state else record.text)
 
 
-def _extend(database: Database, log: Log, indexed: Indexed, stamp: str, newest_id: int) -> Indexed | None:
+def _extend(index: IndexFile, log: Log, indexed: Indexed, stamp: str, newest_id: int) -> Indexed | None:
     """None if someone else changed this session's index meanwhile."""
     first_id, records = indexed.last_id, log.forwards(indexed.last_id)
     total = newest_id - first_id
@@ -169,7 +168,7 @@ def _extend(database: Database, log: Log, indexed: Indexed, stamp: str, newest_i
         more = batch.fill(records)
         if not more and log.stamp() == stamp:
             batch.after = replace(batch.after, stamp=stamp)
-        with database.transaction(write=True) as connection:
+        with index.transaction(write=True) as connection:
             if _indexed(connection, log) != indexed:
                 return None
             if not indexed.id and log.stamp() != stamp and not _still_has_last(log, batch.after):
@@ -194,8 +193,8 @@ class _Batch:
         """Take records until the batch is full. False if they ran out first."""
         hidden, last, full = self.after.hidden, None, False
         for taken, last in enumerate(islice(records, BATCH), 1):
-            if isinstance(last, Marker):
-                hidden.take_in(last)
+            if last.state:
+                hidden.take_in(last, last.state)
             elif last.role != "system" and not (last.role == "tool" and last.name in ECHOING_TOOLS):
                 self._add(last)
             if full := taken == BATCH or self._count - self.after.passages >= BATCH:
@@ -224,8 +223,8 @@ class _Batch:
             )
         return replace(self.after, id=session)
 
-    def _add(self, record: MessageRecord) -> None:
-        text, time = whole_text(self._log, record), datetime.fromisoformat(record.time)
+    def _add(self, record: Record) -> None:
+        text, time = record.whole_text, datetime.fromisoformat(record.time)
         minute = min(time.toordinal() * MINUTES_A_DAY + time.hour * 60 + time.minute, 2**32 - 1)
         speaker = checksum(name_term(record.name)) if record.name and record.role != "tool" else 0
         asks = "?" in text[-200:] or "？" in text[-200:]

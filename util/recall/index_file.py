@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary, finalize
 
 from longtalk.util._base.files import make_private_folder
 from longtalk.util._base.logging import logger
-from longtalk.util.log.protocol import Store
+from longtalk.util.log.protocol import Backend
 
 VERSION = 2  # raise it whenever the tables, the terms or the passages change
 WAIT_SECONDS = 30.0
@@ -49,10 +49,10 @@ _NOT_DAMAGE = {
 Result = TypeVar("Result")
 
 _lock = threading.Lock()
-_of_memory_stores: WeakKeyDictionary[Store, "Database"] = WeakKeyDictionary()
+_of_memory_backends: WeakKeyDictionary[Backend, "IndexFile"] = WeakKeyDictionary()
 
 
-class Database:
+class IndexFile:
     """A connection that threads take turns on, a transaction at a time."""
 
     def __init__(self, path: Path | None) -> None:
@@ -100,14 +100,14 @@ class Database:
                 time.sleep(0.005)
 
 
-def with_database(store: Store, work: Callable[[Database], Result]) -> Result:
+def with_index(backend: Backend, work: Callable[[IndexFile], Result]) -> Result:
     """Run `work` on the store's index. It runs again if the file fails, on a new one or in memory."""
-    path = store.index_path
+    path = backend.index_path
     if path is None:
         with _lock:
-            if store not in _of_memory_stores:
-                _of_memory_stores[store] = Database(None)
-        return work(_of_memory_stores[store])
+            if backend not in _of_memory_backends:
+                _of_memory_backends[backend] = IndexFile(None)
+        return work(_of_memory_backends[backend])
     try:
         try:
             return _on_file(path, work)
@@ -120,27 +120,27 @@ def with_database(store: Store, work: Callable[[Database], Result]) -> Result:
         return _on_file(path, work)
     except (OSError, sqlite3.DatabaseError):
         with _lock:
-            stand_in = _stand_in(path)
-        return work(stand_in)
+            in_memory = _in_memory_instead(path)
+        return work(in_memory)
 
 
-def _on_file(path: Path, work: Callable[[Database], Result]) -> Result:
+def _on_file(path: Path, work: Callable[[IndexFile], Result]) -> Result:
     # A connection lasts for one call, so that no file stays open however many sessions a server has.
     with _lock, suppress(FileExistsError):  # closing a file would drop another thread's SQLite locks on it
         if not path.exists():
             make_private_folder(path.parent)
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-    with closing(Database(path)) as database:
-        return work(database)
+    with closing(IndexFile(path)) as index:
+        return work(index)
 
 
 @lru_cache(maxsize=8)
-def _stand_in(path: Path) -> Database:
+def _in_memory_instead(path: Path) -> IndexFile:
     logger.warning(
         "Can't write the search index %s, so it is kept in memory. Check the folder's permissions and space.",
         path,
     )
-    return Database(None)
+    return IndexFile(None)
 
 
 def _code(error: sqlite3.Error) -> int:

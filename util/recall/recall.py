@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from longtalk.util.log.protocol import Log
 from longtalk.util.recall.corpus import Corpus
-from longtalk.util.recall.index import catch_up
-from longtalk.util.recall.index_file import Database, with_database
+from longtalk.util.recall.excerpt import Excerpt
+from longtalk.util.recall.index import update_index
+from longtalk.util.recall.index_file import IndexFile, with_index
 from longtalk.util.recall.query import Query
-from longtalk.util.recall.quoting import Excerpts as Excerpts
 from longtalk.util.recall.quoting import fit
 from longtalk.util.recall.ranking import named_speakers, rank
-from longtalk.util.recall.search import Hit, search_log
-from longtalk.util.recall.vectors import Meaning
+from longtalk.util.recall.search import search_log
+from longtalk.util.recall.vectors import VectorScorer
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
@@ -23,35 +23,33 @@ class Recall:
 
     def __init__(self, log: Log, embeddings: "Embeddings | None" = None) -> None:
         self._log = log
-        self._meaning = None if embeddings is None else Meaning(embeddings, log)
+        self._meaning = None if embeddings is None else VectorScorer(embeddings, log)
 
     def excerpts(
         self, question: str, *, previous: str, before: int, tokens: int, count: Callable[[str], int]
-    ) -> Excerpts:
-        """A block that quotes messages with ids below `before`, in at most `tokens` by `count`.
+    ) -> list[Excerpt]:
+        """Excerpts of messages with ids below `before`, which `render` quotes in at most `tokens`.
 
         `previous` is the turn before, which is searched for too if the question is a short follow-up.
         """
         if tokens <= 0 or not self._log.stamp():
-            return Excerpts()
+            return []
         asked = Query.of(question, previous)
 
-        def find(database: Database) -> Excerpts:
-            indexed = catch_up(database, self._log)
-            with database.transaction() as connection:
+        def find(index: IndexFile) -> list[Excerpt]:
+            indexed = update_index(index, self._log)
+            with index.transaction() as connection:
                 corpus = Corpus(connection, indexed, before, asked.weights)
             if not corpus:
-                return Excerpts()
+                return []
             speakers = named_speakers(corpus, asked)
             query = asked.without(speakers)
-            meaning = (
-                self._meaning.scores(database, indexed.id, corpus, query.text) if self._meaning else None
-            )
+            meaning = self._meaning.scores(index, indexed.id, corpus, query.text) if self._meaning else None
             ranking = rank(corpus, query, speakers, meaning, tokens)
-            return fit(self._log, ranking, query.weights, tokens, count) if ranking else Excerpts()
+            return fit(self._log, ranking, query.weights, tokens, count) if ranking else []
 
-        return with_database(self._log.store, find)
+        return with_index(self._log.backend, find)
 
-    def search(self, query: str, limit: int) -> list[Hit]:
+    def search(self, query: str, limit: int) -> list[Excerpt]:
         """The messages with all of the query's words, newest first, and then those with some."""
         return search_log(self._log, query, limit)

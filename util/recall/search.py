@@ -5,64 +5,53 @@ import sqlite3
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
 from longtalk.util._base.logging import logger, report_progress
 from longtalk.util.errors import StorageError
-from longtalk.util.log.content import whole_text
-from longtalk.util.log.protocol import Log, Store
+from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.reading import message_at
 from longtalk.util.log.state import within
-from longtalk.util.recall.index import FIELDS, Indexed, Passage, catch_up, read_passages, read_postings
-from longtalk.util.recall.index_file import Database, with_database
-from longtalk.util.recall.snippets import Range, highlights, snippet
+from longtalk.util.recall.excerpt import Excerpt
+from longtalk.util.recall.index import FIELDS, Indexed, Passage, read_passages, read_postings, update_index
+from longtalk.util.recall.index_file import IndexFile, with_index
+from longtalk.util.recall.snippets import highlights, snippet
 from longtalk.util.recall.terms import search_terms
 
 EXCERPT_CHARACTERS = 300
 MANY_SESSIONS = 50  # indexing more than these shows progress
 
 
-@dataclass(frozen=True)
-class Hit:
-    session_id: str
-    id: int
-    time: str
-    role: str
-    excerpt: str
-    spans: tuple[Range, ...]  # of the query's words in the excerpt
-
-
-def search_store(store: Store, query: str, limit: int) -> list[Hit]:
+def search_backend(backend: Backend, query: str, limit: int) -> list[Excerpt]:
     """The messages that hold all the query's words: the latest session's first, and there the newest."""
     terms = search_terms(query)
-    logs = list(store.logs()) if terms else []
+    logs = list(backend.logs()) if terms else []
 
-    def search(database: Database) -> list[Hit]:
-        sessions = _catch_up_all(database, logs)
+    def search(index: IndexFile) -> list[Excerpt]:
+        sessions = _update_all(index, logs)
         sessions.sort(key=lambda session: _moment(session[1].last_time), reverse=True)
-        with database.transaction() as connection:
+        with index.transaction() as connection:
             hits = (hit for log, indexed in sessions for hit in _hits(connection, log, indexed, terms))
             return list(islice(hits, max(limit, 0)))
 
-    return with_database(store, search) if logs else []
+    return with_index(backend, search) if logs else []
 
 
-def search_log(log: Log, query: str, limit: int) -> list[Hit]:
+def search_log(log: Log, query: str, limit: int) -> list[Excerpt]:
     """The messages that hold all the query's words, newest first, and then those with its rarest words."""
     terms = search_terms(query)
 
-    def search(database: Database) -> list[Hit]:
-        indexed = catch_up(database, log)
-        with database.transaction() as connection:
+    def search(index: IndexFile) -> list[Excerpt]:
+        indexed = update_index(index, log)
+        with index.transaction() as connection:
             return list(islice(_hits(connection, log, indexed, terms, for_model=True), max(limit, 0)))
 
-    return with_database(log.store, search) if terms and log.stamp() else []
+    return with_index(log.backend, search) if terms and log.stamp() else []
 
 
-def _catch_up_all(database: Database, logs: list[Log]) -> list[tuple[Log, Indexed]]:
-    with database.transaction() as connection:
+def _update_all(index: IndexFile, logs: list[Log]) -> list[tuple[Log, Indexed]]:
+    with index.transaction() as connection:
         known = {row[1]: Indexed(*row) for row in connection.execute("SELECT * FROM sessions")}
     sessions, behind = [], []
     for log in logs:
@@ -72,11 +61,11 @@ def _catch_up_all(database: Database, logs: list[Log]) -> list[tuple[Log, Indexe
         else:
             behind.append(log)
     for gone in known.values():  # deleted by hand, or from another machine
-        with database.transaction(write=True) as connection:
+        with index.transaction(write=True) as connection:
             connection.execute("DELETE FROM sessions WHERE id = ?", (gone.id,))
     for done, log in enumerate(behind, 1):
         try:
-            sessions.append((log, catch_up(database, log)))
+            sessions.append((log, update_index(index, log)))
         except StorageError as error:
             logger.warning("Skipped a session: %s", error)
         if len(behind) > MANY_SESSIONS:
@@ -93,7 +82,7 @@ def _moment(time: str) -> float:
 
 def _hits(
     connection: sqlite3.Connection, log: Log, indexed: Indexed, terms: list[str], for_model: bool = False
-) -> Iterator[Hit]:
+) -> Iterator[Excerpt]:
     """A model's queries are wordy, so it gets partial matches too."""
     postings = read_postings(connection, indexed, terms)
     if len(postings) < (1 if for_model else len(terms)):
@@ -110,9 +99,9 @@ def _hits(
         own = range(bisect_left(ids, message), bisect_right(ids, message))
         best = max(own, key=lambda number: sum(number in numbers for numbers in passages), default=0)
         passage = Passage(*table[best * FIELDS : (best + 1) * FIELDS])
-        excerpt = _excerpt(whole_text(log, record), passage, terms)
+        excerpt = _excerpt(record.whole_text, passage, terms)
         if spans := highlights(excerpt, terms):  # none if the log was edited, or two checksums collide
-            yield Hit(log.session_id, record.id, record.time, record.role, excerpt, spans)
+            yield Excerpt(log.session_id, record.id, record.time, record.role, excerpt, record.name, spans)
 
 
 def _by_rarity(holders: list[set[int]], total: int) -> list[int]:

@@ -7,33 +7,32 @@ from itertools import islice
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException, tool
 
-from longtalk.util.history.entry import Entry
-from longtalk.util.history.history import Session
-from longtalk.util.log.content import whole_text
+from longtalk.util.history.history import History
+from longtalk.util.log.records import Record
 
 LONGEST_READ = 8000
 MOST_MATCHES = 20
 MATCH_CONTEXT = 120
 MOST_HITS = 8
 
-_SESSION = "__longtalk_session"
+_HISTORY = "__longtalk_session"
 
 
-def in_session(config: RunnableConfig, session: Session) -> RunnableConfig:
-    """A config under which the tools read `session`, whichever they were made for."""
-    return {**config, "configurable": {**config.get("configurable", {}), _SESSION: session}}
+def with_history(config: RunnableConfig, history: History) -> RunnableConfig:
+    """A config under which the tools read `history`, whichever they were made for."""
+    return {**config, "configurable": {**config.get("configurable", {}), _HISTORY: history}}
 
 
-def history_tools(own_session: Callable[[RunnableConfig], Session]) -> list[BaseTool]:
-    def session_for(config: RunnableConfig) -> Session:
-        return config.get("configurable", {}).get(_SESSION) or own_session(config)
+def history_tools(own_history: Callable[[RunnableConfig], History]) -> list[BaseTool]:
+    def history_for(config: RunnableConfig) -> History:
+        return config.get("configurable", {}).get(_HISTORY) or own_history(config)
 
     @tool
     def read_output(
         id: int, config: RunnableConfig, start: int = 0, length: int = 4000, find: str = ""
     ) -> str:
         """Read a clipped message by id: `length` characters from `start`, or the lines that hold `find`."""
-        text = _stored_text(session_for(config), id)
+        text = _stored_text(history_for(config), id)
         start = max(0, start + len(text) if start < 0 else start)
         return _matches(text, find, start) if find else _range(text, start, length)
 
@@ -42,30 +41,30 @@ def history_tools(own_session: Callable[[RunnableConfig], Session]) -> list[Base
         """Search this whole conversation, earlier parts too, by keywords."""
         from longtalk.util.recall.recall import Recall
 
-        session = session_for(config)
+        history = history_for(config)
         # The turn under way holds the query's words too, and the model has it already.
-        turn = session.last_turn()
-        seen = {entry.id for entry in turn} if turn and _is_under_way(turn) else set()
-        hits = Recall(session.log).search(query, MOST_HITS + len(seen))
-        hits = [hit for hit in hits if hit.id not in seen][:MOST_HITS]
-        lines = [f"[id={hit.id} {hit.time[:10]} {hit.role}] {hit.excerpt}" for hit in hits]
+        turn = history.last_turn()
+        seen = {record.id for record in turn} if turn and _is_under_way(turn) else set()
+        hits = Recall(history.log).search(query, MOST_HITS + len(seen))
+        hits = [hit for hit in hits if hit.message_id not in seen][:MOST_HITS]
+        lines = [f"[id={hit.message_id} {hit.time[:10]} {hit.role}] {hit.text}" for hit in hits]
         return "\n".join(lines) or "Nothing was found. Try other words."
 
     read_output.handle_tool_error = True
     return [read_output, search_history]
 
 
-def _is_under_way(turn: list[Entry]) -> bool:
+def _is_under_way(turn: list[Record]) -> bool:
     return turn[-1].role == "tool" or bool(getattr(turn[-1].inline, "tool_calls", None))
 
 
-def _stored_text(session: Session, message_id: int) -> str:
-    entry = next((entry for entry in session.backwards() if entry.id <= message_id), None)
-    if entry is None or entry.id != message_id or session.head().view.withholds(message_id):
+def _stored_text(history: History, message_id: int) -> str:
+    record = next((record for record in history.backwards() if record.id <= message_id), None)
+    if record is None or record.id != message_id or history.state().withholds(message_id):
         raise ToolException(
             f"There is no message with id {message_id}. Use the id that a clipped text names."
         )
-    return whole_text(session.log, entry.record)
+    return record.whole_text
 
 
 def _range(text: str, start: int, length: int) -> str:

@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from longtalk.util._base.logging import logger, report_progress
 from longtalk.util.errors import LongtalkError
-from longtalk.util.log.content import whole_text
 from longtalk.util.log.protocol import Log
 from longtalk.util.log.reading import message_at
 from longtalk.util.recall.corpus import Corpus, Floats, Integers
 from longtalk.util.recall.index import checksum
-from longtalk.util.recall.index_file import Database
+from longtalk.util.recall.index_file import IndexFile
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
@@ -47,7 +46,7 @@ class _Health:
 _health: dict[int, _Health] = {}  # by id, since pydantic's objects have no hash
 
 
-class Meaning:
+class VectorScorer:
     def __init__(self, embeddings: "Embeddings", log: Log) -> None:
         self._embeddings, self._log = embeddings, log
         if id(embeddings) not in _health:
@@ -55,13 +54,13 @@ class Meaning:
             finalize(embeddings, _health.pop, id(embeddings), None)
         self._health = _health[id(embeddings)]
 
-    def scores(self, database: Database, session: int, corpus: Corpus, question: str) -> Floats | None:
+    def scores(self, index: IndexFile, session: int, corpus: Corpus, question: str) -> Floats | None:
         """For each passage, how far it is from the usual similarity (0) to identity (1); None on failure."""
         failed_at = self._health.failed_at
         if failed_at is not None and time.monotonic() < failed_at + PAUSE_SECONDS:
             return None
         try:
-            similarities = self._similarities(database, session, corpus, question)
+            similarities = self._similarities(index, session, corpus, question)
         except _EmbeddingError as error:
             if failed_at is None:
                 logger.warning(
@@ -75,18 +74,18 @@ class Meaning:
         usual = float(np.nanmean(similarities))
         return np.nan_to_num((similarities - usual) / max(1 - usual, 1e-3))
 
-    def _similarities(self, database: Database, session: int, corpus: Corpus, question: str) -> Floats:
+    def _similarities(self, index: IndexFile, session: int, corpus: Corpus, question: str) -> Floats:
         """NaN for a passage that has no vector yet, or one of zeros, by which a model declines a text."""
         similarities = np.full(corpus.numbers[-1] + 1, np.nan)
         embedded = np.zeros(len(similarities), bool)
         [asked] = _checked(lambda: [self._embeddings.embed_query(_sendable(question))], 1)
         if asked.any():
-            model = self._model(database, len(asked))
-            for numbers, vectors in _stored(database, session, model, len(similarities)):
+            model = self._model(index, len(asked))
+            for numbers, vectors in _stored(index, session, model, len(similarities)):
                 similarities[numbers], embedded[numbers] = _cosines(vectors, asked), True
             missing = np.flatnonzero(~embedded[corpus.numbers])[::-1]
             for numbers, vectors in self._embed(corpus, missing, len(asked)):
-                with database.transaction(write=True) as connection:
+                with index.transaction(write=True) as connection:
                     connection.executemany(
                         "REPLACE INTO vectors SELECT id, ?, ?, ? FROM sessions WHERE id = ?",
                         [
@@ -97,7 +96,7 @@ class Meaning:
                 similarities[numbers] = _cosines(vectors, asked)
         return similarities[corpus.numbers]
 
-    def _model(self, database: Database, size: int) -> int:
+    def _model(self, index: IndexFile, size: int) -> int:
         probe = self._health.probe
         if probe is None or len(probe) != size:
             [probe] = _checked(lambda: self._embeddings.embed_documents([PROBE]), 1, size)
@@ -107,7 +106,7 @@ class Meaning:
         name = checksum(
             " ".join([type(self._embeddings).__name__, *(n for n in names if isinstance(n, str))])
         )
-        with database.transaction(write=True) as connection:
+        with index.transaction(write=True) as connection:
             for model, known in connection.execute(
                 "SELECT id, probe FROM models WHERE name = ? AND length(probe) = ?", (name, size)
             ):
@@ -125,7 +124,7 @@ class Meaning:
         @lru_cache(maxsize=1)  # a message's passages come one after another
         def text_of(message: int) -> str:
             record = message_at(self._log, message)
-            return whole_text(self._log, record) if record else ""
+            return record.whole_text if record else ""
 
         deadline = time.monotonic() + BACKLOG_SECONDS
         try:
@@ -144,9 +143,9 @@ class Meaning:
 
 
 def _stored(
-    database: Database, session: int, model: int, below: int
+    index: IndexFile, session: int, model: int, below: int
 ) -> Iterator[tuple[Integers, NDArray[np.int8]]]:
-    with database.transaction() as connection:
+    with index.transaction() as connection:
         cursor = connection.execute(
             "SELECT passage, vector FROM vectors WHERE session = ? AND model = ? AND passage < ?",
             (session, model, below),

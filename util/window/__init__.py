@@ -1,1 +1,1 @@
-"""What the model sees: counting, clipping, repairing and cutting. Nothing here writes or calls a model."""
+"""What the model sees: counting, clipping, cutting, the summary, and what to try after a refusal."""

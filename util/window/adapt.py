@@ -44,7 +44,7 @@ def joined(first: Content, second: Content) -> Content:
     return [*_blocks(first), *_blocks(second)]
 
 
-def signed(message: BaseMessage) -> BaseMessage:
+def with_name_in_text(message: BaseMessage) -> BaseMessage:
     """The message with its speaker's name in the text, for where the `name` field can't hold it."""
     if not message.name:
         return message
@@ -91,7 +91,7 @@ def _tool_name(name: str | None) -> str:
 
 
 def _named(message: BaseMessage) -> BaseMessage:
-    return message if not message.name or _NAME.fullmatch(message.name) else signed(message)
+    return message if not message.name or _NAME.fullmatch(message.name) else with_name_in_text(message)
 
 
 def _with(message: BaseMessage, **fields: Any) -> BaseMessage:

@@ -1,191 +1,211 @@
-"""From a session's head and tail to the window: which messages, in which form, under which system message."""
+"""From a session's state and tail to the window: which messages, under which system message."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import replace
 
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import HumanMessage, SystemMessage, message_to_dict
 
 from longtalk.util.errors import BudgetError
-from longtalk.util.history.entry import Entry
-from longtalk.util.log.state import Cut, Head
+from longtalk.util.history.history import History
+from longtalk.util.log.reading import advance, message_at
+from longtalk.util.log.records import Record, now
+from longtalk.util.log.state import State, Workaround, within
 from longtalk.util.window.adapt import encodable, joined
-from longtalk.util.window.clip import Shown, shortened
-from longtalk.util.window.cut import Cutter, Fit, last_turn, question_index
-from longtalk.util.window.options import Rules
-from longtalk.util.window.prompt import pins_section, summary_section
+from longtalk.util.window.clip import Clipper, shortened
+from longtalk.util.window.cut import Cutter, last_turn
+from longtalk.util.window.options import Options
+from longtalk.util.window.prompt import SYSTEM_PROMPT, pins_section, summary_section
 from longtalk.util.window.tokens import Meter
 from longtalk.util.window.window import Window
 
+UNSTORED_ID = 2**31 - 1  # of a question that is only previewed
 # While reading backwards, the size so far is checked once in this many messages.
 _BATCH = 32
 # A stored start bounds the reading, unless more than this many messages were added with no turn.
 _TRUSTED = 512
 
 
-@dataclass
-class Plan:
-    """A window before recall."""
+class WindowBuilder:
+    """Builds the window for a session as it stands. It writes nothing and calls no model.
 
-    cutter: Cutter
-    fit: Fit
-    cut: Cut
-    summary: str  # the section in the system message
-    absent: int  # visible messages that are not in the window
+    The *room* is the budget less the system prompt, the pins and the tools.
+    """
 
-    @property
-    def turn(self) -> list[Shown]:
-        return self.fit.shown[question_index(self.fit.shown) :]
+    def __init__(self, history: History, options: Options, workaround: Workaround) -> None:
+        self._history, self._options, self._workaround = history, options, workaround
+        self.state = state = history.state()
+        self.prompt = system_prompt(history, options, state)
+        self.pins = pins_section([*options.shared_pins, *state.pins])
+        tools = "" if "tools" in workaround.without else options.tools_json
 
-    @property
-    def start(self) -> int:
-        return self.fit.start
-
-    @property
-    def free(self) -> int:
-        return self.cutter.limit - self.cutter.size(self.fit)
-
-    def has_room_for(self, excerpts: str) -> bool:
-        return self.cutter.size(self.quoting(excerpts)) <= self.cutter.limit
-
-    def quoting(self, excerpts: str) -> Fit:
-        """The request with `excerpts` before the question, where they leave the cached beginning alone."""
-        shown = list(self.fit.shown)
-        index = len(shown) - len(self.turn)
-        entry, question, *_ = shown[index]
-        content = joined(encodable(excerpts), question.content)
-        shown[index] = self.cutter.clipper.show_as(entry, question.model_copy(update={"content": content}))
-        return self.cutter.measure(shown)
-
-
-class Planner:
-    """Plans windows for one state of a session."""
-
-    def __init__(self, rules: Rules, head: Head, prompt: str) -> None:
-        self.rules, self.head, self.prompt = rules, head, prompt
-        self.pins = pins_section([*rules.shared_pins, *head.state.pins])
-        meter = Meter(rules.token_counter, head.usage.scale)
-        self.limit = meter.usable(rules.budget)
-        self.tool_tokens = meter.raw([_system_message(rules.tools)]) if rules.tools else 0
-        fixed = meter.raw([self._system("")]) + self.tool_tokens
+        self.budget = options.most_tokens
+        self.budget = min(self.budget, workaround.budget or self.budget)
+        meter = Meter(options.token_counter, state.usage.scale)
+        self.limit = meter.usable(self.budget)
+        self._tool_tokens = meter.raw_text(tools)
+        fixed = meter.raw([self._system("")]) + self._tool_tokens
         # A correction that left no room would stand for ever, as no further reply could correct it.
         self.meter = (
             meter if meter.corrected(fixed) < self.limit * 0.9 else replace(meter, scale=min(meter.scale, 1))
         )
         self.room = self.limit - self.meter.corrected(fixed)
         if self.room < 1:
-            parts = {"the system prompt": True, "the pinned facts": self.pins, "the tools": rules.tools}
+            parts = {"the system prompt": True, "the pinned facts": self.pins, "the tools": tools}
             given = [name for name in parts if parts[name]]
             raise BudgetError(
-                f"The budget of {rules.budget:,} tokens can't hold {' and '.join(given)} "
+                f"The budget of {self.budget:,} tokens can't hold {' and '.join(given)} "
                 f"({self.meter.corrected(fixed):,} tokens) and a question. Raise the budget, or shorten them."
             )
-        # Under other limits the window starts afresh: a larger one may hold older messages again.
-        self.cut = head.cut if head.cut.limits == rules.limits else Cut()
+        readable = bool(tools) and options.has_tool("read_output")
+        self.clipper = Clipper(Meter(options.token_counter), self.budget, options.clip_chars, readable)
 
-    def wanted(self) -> Callable[[Entry], bool]:
+        # A stored start means nothing under other limits: a larger window may hold older messages again.
+        self.limits = f"{self.budget}/{options.max_messages or '-'}/{options.shares.largest_recall}"
+        if workaround.start:
+            self.limits += f"/{workaround.start}"
+        start, self._shrunk = (state.start, state.shrunk) if state.limits == self.limits else (0, 0)
+        self._start = max(start, workaround.start)
+
+    def build(self, question: str = "") -> Window:
+        """The window without excerpts. A `question` is put at its end, as if it were stored."""
+        state, records = self.state, self._history.tail(self._wanted())
+        if question:
+            records = [*records, Record(UNSTORED_ID, now(), form=message_to_dict(HumanMessage(question)))]
+            state = advance(state, records[-1:])
+        records = [record for record in records if record.id != state.lead]
+        total = state.total - (state.lead is not None)
+        whole = len(records) >= total
+        if skipped := state.withheld + self._workaround.skipped:
+            records = [record for record in records if not within(skipped, record.id)]
+
+        if whole:
+            # While all fits, the request is the system prompt and the history, with nothing added.
+            summary = "" if state.summary.count else self._summary()
+            if window := self._cutter(summary).hold(records, self._shrunk, self.limit):
+                return self._accounted(window, summary, total, start=0)
+
+        summary = self._summary()
+        cutter = self._cutter(summary)
+        allowance = self.limit - self._options.shares.recall_tokens(self.room)
+        window = None if whole else cutter.hold(records, self._shrunk, allowance)
+        window = window or cutter.jump(records, self._shrunk, allowance, self._keeps_previous(records))
+        return self._accounted(window, summary, total, start=window.first_id or self._start)
+
+    def recall_tokens(self, window: Window) -> int:
+        """How many tokens of excerpts the window has room for."""
+        if "excerpts" in self._workaround.without or not (window.absent and window.sent):
+            return 0
+        shares = self._options.shares
+        most = shares.largest_recall if shares.recall_first else shares.recall_tokens(self.room)
+        return min(self.limit - window.tokens, most)
+
+    def quoting(self, window: Window, block: str, ids: Sequence[int]) -> Window | None:
+        """The window with excerpts before its question, where they leave the cached beginning alone.
+
+        Returns None if they don't fit.
+        """
+        sent, index = list(window.sent), len(window.sent) - len(window.turn)
+        question = sent[index]
+        content = joined(encodable(block), question.message.content)
+        sent[index] = self.clipper.show_as(
+            question.record, question.message.model_copy(update={"content": content})
+        )
+        larger = replace(self._cutter(""), system=window.system).measure(sent)
+        if larger.tokens > self.limit:
+            return None
+        return replace(
+            window,
+            history=larger.history,
+            tokens=larger.tokens,
+            estimate=larger.estimate,
+            recalled=tuple(sorted(ids)),
+            fixed_parts=lambda: window.fixed_parts() | {"recalled": larger.tokens - window.tokens},
+        )
+
+    def _wanted(self) -> Callable[[Record], bool]:
         """For reading backwards: true back to the window's start, or until no more could possibly fit."""
-        batch: list[Entry] = []
-        tokens, asked, start = 0, False, self.cut.start
+        batch: list[Record] = []
+        tokens, asked, start = 0, False, self._start
         due = _TRUSTED if start else _BATCH
 
-        def wanted(entry: Entry) -> bool:
+        def wanted(record: Record) -> bool:
             nonlocal tokens, asked, due
-            if entry.id < start or (asked and tokens > self.limit):
+            if record.id < start or (asked and tokens > self.limit):
                 return False
-            asked = asked or entry.role == "human"
-            batch.append(entry)
+            asked = asked or record.role == "human"
+            batch.append(record)
             if len(batch) == due:
                 due = _BATCH
-                tokens += self.meter.count([self.rules.clipper.show(each, True).message for each in batch])
+                tokens += self.meter.corrected(sum(self.clipper.show(each, True).tokens for each in batch))
                 batch.clear()
             return True
 
         return wanted
 
-    def plan(self, tail: Sequence[Entry], keeps_previous: Callable[[Entry], bool]) -> Plan:
-        view, cut = self.head.view, self.cut
-        entries = [entry for entry in tail if entry.id != view.lead]
-        total = view.total - (view.lead is not None)
-        whole = len(entries) >= total
-        if view.withheld:
-            entries = [entry for entry in entries if not view.withholds(entry.id)]
+    def _keeps_previous(self, records: Sequence[Record]) -> bool:
+        """Whether the turn before the question outranks recall."""
+        if not (self._options.shares.recall_first and records):
+            return True
+        from longtalk.util.recall.terms import is_follow_up
 
-        if whole:
-            # While all fits, the request is the system prompt and the history, with nothing added.
-            summary = "" if self.head.summary.count else self._summary()
-            cutter = self._cutter(summary)
-            if fit := cutter.hold(entries, cut.shrunk, self.limit):
-                return self._plan(cutter, fit, 0, summary, total)
+        return is_follow_up(last_turn(records)[0].text)
 
-        summary = self._summary()
-        cutter = self._cutter(summary)
-        allowance = self.limit - self.rules.strategy.recall_tokens(self.room)
-        fit = None if whole else cutter.hold(entries, cut.shrunk, allowance)
-        fit = fit or cutter.jump(entries, cut.shrunk, allowance, keeps_previous(last_turn(entries)[0]))
-        return self._plan(cutter, fit, fit.start or cut.start, summary, total)
+    def _accounted(self, window: Window, summary: str, total: int, start: int) -> Window:
+        """The window, with an account of the messages and tokens that it holds and doesn't."""
+        ids = tuple([each.record.id for each in window.sent])
+        absent = max(0, total - len(ids))
+        stored = self.state.summary
+        summarised = max(0, min(stored.count - sum(map(stored.covers, ids)), absent)) if summary else 0
+        if self.state.lead is not None:
+            ids = (self.state.lead, *ids)
 
-    def recall_tokens(self, plan: Plan) -> int:
-        strategy = self.rules.strategy
-        most = strategy.largest_recall if strategy.recall_first else strategy.recall_tokens(self.room)
-        return min(plan.free, most) if plan.absent and plan.turn else 0
-
-    def window(self, plan: Plan, fit: Fit, recalled: tuple[int, ...] = ()) -> Window:
-        """The window that sends `fit`, which is the plan's own or that with excerpts."""
-        summary, cutter = self.head.summary, plan.cutter
-        ids = tuple([each.entry.id for each in fit.shown])
-        summarised = summary.count - sum(map(summary.covers, ids)) if plan.summary else 0
-        summarised = max(0, min(summarised, plan.absent))
-
-        def measure_parts() -> dict[str, int]:
-            system, with_pins, with_summary = (
-                self.meter.count([message])
-                for message in (_system_message(self.prompt), self._system(""), cutter.system)
-            )
+        def fixed_parts() -> dict[str, int]:
+            messages = (_system_message(self.prompt), self._system(""), window.system)
+            system, with_pins, with_summary = (self.meter.count([message]) for message in messages)
+            tools = self.meter.corrected(self._tool_tokens)
             return {
                 "system": system,
                 "pins": with_pins - system,
                 "summary": with_summary - with_pins,
-                "recalled": cutter.size(fit) - cutter.size(plan.fit),
-                "tools": self.meter.corrected(self.tool_tokens),
+                "tools": tools,
             }
 
-        lead = () if self.head.view.lead is None else (self.head.view.lead,)
-        return Window(
-            system=cutter.system,
-            history=fit.history,
-            tokens=cutter.size(fit),
-            budget=self.rules.budget,
-            shown=len(lead + ids),
+        return replace(
+            window,
+            budget=self.budget,
+            shown=len(ids),
             summarised=summarised,
-            left_out=plan.absent - summarised,
-            ids=lead + ids,
-            recalled=recalled,
-            _measure_parts=measure_parts,
+            left_out=absent - summarised,
+            ids=ids,
+            without=self._workaround.without,
+            start=start,
+            fixed_parts=fixed_parts,
         )
 
-    def _plan(self, cutter: Cutter, fit: Fit, start: int, summary: str, total: int) -> Plan:
-        cut = Cut(start, fit.shrunk_below, self.rules.limits) if start or fit.shrunk_below else Cut()
-        return Plan(cutter, fit, cut, summary, max(0, total - len(fit.shown)))
-
     def _summary(self) -> str:
-        if not (self.rules.strategy.summarises and self.head.summary.text):
+        """The summary's section of the system message."""
+        shares, text = self._options.shares, self.state.summary.text
+        if not (shares.summarises and text) or "summary" in self._workaround.without:
             return ""
         # Twice its share, so that a small correction of the count doesn't clip it differently each turn.
-        most = 2 * self.rules.strategy.summary_tokens(self.room)
-        section = summary_section(shortened(self.head.summary.text, most, self.meter))
+        section = summary_section(shortened(text, 2 * shares.summary_tokens(self.room), self.meter))
         return section if self.meter.count_text(section) <= self.room // 2 else ""
 
     def _system(self, summary: str) -> SystemMessage:
         return _system_message(self.prompt, self.pins, summary)
 
     def _cutter(self, summary: str) -> Cutter:
-        system = self._system(summary)
-        return Cutter(
-            system, self.tool_tokens, self.meter, self.rules.clipper, self.limit, self.rules.max_messages
-        )
+        system, most = self._system(summary), self._options.max_messages
+        return Cutter(system, self._tool_tokens, self.meter, self.clipper, self.limit, most)
 
 
-@lru_cache(maxsize=64)
+def system_prompt(history: History, options: Options, state: State) -> str:
+    """The prompt that was given, else the stored one, else a leading system message, else ours."""
+    prompt = state.system if options.system is None else options.system
+    if not prompt and state.lead and (lead := message_at(history.log, state.lead)):
+        prompt = lead.whole_text
+    return prompt if prompt and prompt.strip() else SYSTEM_PROMPT
+
+
 def _system_message(*sections: str) -> SystemMessage:
     return SystemMessage(encodable("\n\n".join(filter(None, sections))))

@@ -1,14 +1,14 @@
 """Making one message smaller: its head and tail stay, with a marker between them."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from longtalk.util.history.entry import Entry
 from longtalk.util.log.content import kept_ends
-from longtalk.util.log.records import text_of
+from longtalk.util.log.records import Record, text_of
 from longtalk.util.window.adapt import encodable, joined, plain
 from longtalk.util.window.repair import speaker
 from longtalk.util.window.tokens import Meter
@@ -27,7 +27,7 @@ _BREAKS = ("\n", "。", ". ", " ")
 class Shown(NamedTuple):
     """A stored message in the form in which it is sent, with what a turn would otherwise work out again."""
 
-    entry: Entry
+    record: Record
     message: BaseMessage
     tokens: int  # raw
     speaker: str
@@ -75,62 +75,67 @@ class Clipper:
         self._readable = readable  # the model has read_output
         self._settings = (meter.counter, budget, clip_chars, readable)
 
-    def show(self, entry: Entry, shrunk: bool = False) -> Shown:
-        settings, forms = entry.derived
-        if settings is not self._settings:
-            forms = forms if settings == self._settings else {}
-            entry.derived = (self._settings, forms)
-        shown: Shown | None = forms.get(shrunk)
-        if shown is None:
-            shown = forms[shrunk] = self._shrunk(entry) if shrunk else self._full(entry)
-        return shown
+    def show(self, record: Record, shrunk: bool = False) -> Shown:
+        """The message in full, as far as one message may be, or in its short form."""
+        cached: tuple[object, Shown] | None = record.cache.get(shrunk)
+        if cached is None or cached[0] != self._settings:
+            cached = record.cache[shrunk] = (
+                self._settings,
+                self._shrunk(record) if shrunk else self._full(record),
+            )
+        return cached[1]
 
-    def show_as(self, entry: Entry, message: BaseMessage) -> Shown:
-        return Shown(entry, message, self._meter.raw([message]), speaker(message), message.id or entry.id)
+    def show_as(self, record: Record, message: BaseMessage) -> Shown:
+        return Shown(record, message, self._meter.raw([message]), speaker(message), message.id or record.id)
 
-    def squeezed(self, entry: Entry, tokens: int, chars: int | None = None) -> Shown:
+    def squeezed(self, record: Record, tokens: int, chars: int | None = None) -> Shown:
         """The message within `tokens` by the raw count, or as near as it can come."""
-        message, text = self._source(entry)
+        message, text = self._source(record)
         chars = chars or max(text.length, *map(len, _side_texts(message)), 1)
         chars = min(chars, max(tokens * CHARS_PER_TOKEN, 100_000))
-        stored_as = entry.id if self._readable else None
+        stored_as = record.id if self._readable else None
         for with_media in (True, False):
             length = chars
             while length > 0:
-                shown = self.show_as(entry, _clip(message, text, length, stored_as, with_media))
+                shown = self.show_as(record, _clip(message, text, length, stored_as, with_media))
                 if shown.tokens <= tokens:
                     return shown
                 length = int(length * min(tokens / shown.tokens, 0.95))
-        return self.show_as(entry, _clip(message, text, 1, stored_as, with_media=False))
+        return self.show_as(record, _clip(message, text, 1, stored_as, with_media=False))
 
-    def _full(self, entry: Entry) -> Shown:
-        if entry.role == "tool":
-            return self.squeezed(entry, self._share, self._clip_chars)
+    def _full(self, record: Record) -> Shown:
+        if record.role == "tool":
+            return self.squeezed(record, self._share, self._clip_chars)
         if (
-            not self._is_vast(entry)
-            and (whole := self.show_as(entry, plain(entry.message))).tokens <= self._budget
+            not self._is_vast(record)
+            and (whole := self.show_as(record, plain(record.message))).tokens <= self._budget
         ):
             return whole
-        return self.squeezed(entry, self._share)
+        return self.squeezed(record, self._share)
 
-    def _shrunk(self, entry: Entry) -> Shown:
-        if entry.role == "tool":
-            return self.squeezed(entry, self._share, min(REFERENCE_CHARS, self._clip_chars))
-        full = self.show(entry)
-        return full if full.tokens <= self._share else self.squeezed(entry, self._share)
+    def _shrunk(self, record: Record) -> Shown:
+        if record.role == "tool":
+            return self.squeezed(record, self._share, min(REFERENCE_CHARS, self._clip_chars))
+        full = self.show(record)
+        return full if full.tokens <= self._share else self.squeezed(record, self._share)
 
-    def _is_vast(self, entry: Entry) -> bool:
-        most = self._clip_chars if entry.role == "tool" else self._budget * CHARS_PER_TOKEN
-        return entry.record.stored is not None and entry.chars > most
+    def _is_vast(self, record: Record) -> bool:
+        most = self._clip_chars if record.role == "tool" else self._budget * CHARS_PER_TOKEN
+        return record.stored is not None and record.chars > most
 
-    def _source(self, entry: Entry) -> tuple[BaseMessage, Text]:
-        ends = kept_ends(entry.record)
-        if ends and len(ends[0]) == entry.chars:  # only an artifact lies beside the log
-            return plain(entry.inline), Text.whole(encodable(ends[0]))
-        if ends and self._is_vast(entry):
-            return plain(entry.inline), Text(encodable(ends[0]), encodable(ends[1]), entry.chars)
-        message = plain(entry.message)
+    def _source(self, record: Record) -> tuple[BaseMessage, Text]:
+        ends = kept_ends(record)
+        if ends and len(ends[0]) == record.chars:  # only an artifact lies beside the log
+            return plain(record.inline), Text.whole(encodable(ends[0]))
+        if ends and self._is_vast(record):
+            return plain(record.inline), Text(encodable(ends[0]), encodable(ends[1]), record.chars)
+        message = plain(record.message)
         return message, Text.whole(text_of(message.content))
+
+
+def question_index(shown: Sequence[Shown]) -> int:
+    """Where the last turn begins."""
+    return next((index for index in reversed(range(len(shown))) if shown[index].record.role == "human"), 0)
 
 
 def shortened(text: str, tokens: int, meter: Meter) -> str:

@@ -7,30 +7,19 @@ cache. So the start stays put until the window is full, and then jumps.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage, SystemMessage, trim_messages
 
 from longtalk.util.errors import BudgetError
-from longtalk.util.history.entry import Entry
-from longtalk.util.window.clip import Clipper, Shown
+from longtalk.util.log.records import Record
+from longtalk.util.window.clip import Clipper, Shown, question_index
 from longtalk.util.window.repair import is_plain_dialogue, repair
 from longtalk.util.window.tokens import Meter
+from longtalk.util.window.window import Window
 
 FILL_AFTER_JUMP = 0.6
 # A jump by count leaves at least this many messages, or a small max_messages would leave no memory at all.
 FEWEST_AFTER_JUMP = 6
-
-
-class Fit(NamedTuple):
-    shown: list[Shown]
-    history: list[BaseMessage]  # `shown`, repaired
-    raw_tokens: int  # of the whole request
-    shrunk_below: int
-
-    @property
-    def start(self) -> int:
-        return self.shown[0].entry.id if self.shown else 0
 
 
 @dataclass
@@ -44,7 +33,7 @@ class Cutter:
     limit: int
     max_messages: int | None
 
-    def measure(self, shown: list[Shown], shrunk_below: int = 0) -> Fit:
+    def measure(self, shown: list[Shown], shrunk_below: int = 0) -> Window:
         messages = [each.message for each in shown]
         as_it_is = is_plain_dialogue([each.speaker for each in shown], {each.identity for each in shown})
         history = messages if as_it_is else repair(messages)
@@ -52,31 +41,32 @@ class Cutter:
             tokens = self.meter.raw([self.system]) + sum([each.tokens for each in shown])
         else:
             tokens = self.meter.raw([self.system, *history])
-        return Fit(shown, history, tokens + self.tool_tokens, shrunk_below)
+        estimate = tokens + self.tool_tokens
+        size = self.meter.corrected(estimate)
+        return Window(self.system, history, size, sent=shown, estimate=estimate, shrunk=shrunk_below)
 
-    def size(self, fit: Fit) -> int:
-        return self.meter.corrected(fit.raw_tokens)
+    def fits(self, window: Window, limit: int) -> bool:
+        return window.tokens <= limit and len(window.history) < (self.max_messages or math.inf)
 
-    def fits(self, fit: Fit, limit: int) -> bool:
-        return self.size(fit) <= limit and len(fit.history) < (self.max_messages or math.inf)
+    def hold(self, records: Sequence[Record], shrunk_below: int, limit: int) -> Window | None:
+        """All the records within `limit`, with old large ones shortened if need be; else None."""
+        window = self._show(records, shrunk_below)
+        if not records or self.fits(window, limit):
+            return window
+        window = self._shrink(records, shrunk_below)
+        return window if self.fits(window, limit) else None
 
-    def hold(self, entries: Sequence[Entry], shrunk_below: int, limit: int) -> Fit | None:
-        """All the entries within `limit`, with old large ones shortened if need be; else None."""
-        fit = self._show(entries, shrunk_below)
-        if not entries or self.fits(fit, limit):
-            return fit
-        fit = self._shrink(entries, shrunk_below)
-        return fit if self.fits(fit, limit) else None
-
-    def jump(self, entries: Sequence[Entry], shrunk_below: int, allowance: int, keep_previous: bool) -> Fit:
+    def jump(
+        self, records: Sequence[Record], shrunk_below: int, allowance: int, keep_previous: bool
+    ) -> Window:
         """Drop the oldest turns, down to a part of `allowance`.
 
         The current turn may go past that, up to the limit; with `keep_previous` so may the turn before it.
         """
-        fit = self._shrink(entries, shrunk_below)
-        question = question_index(fit.shown)
-        earlier, turn = fit.shown[:question], self._fit_turn(fit.shown[question:])
-        spare = self._after_jump(allowance) - self.size(self.measure(turn))
+        window = self._shrink(records, shrunk_below)
+        question = question_index(window.sent)
+        earlier, turn = window.sent[:question], self._fit_turn(window.sent[question:])
+        spare = self._after_jump(allowance) - self.measure(turn).tokens
         kept = _newest(earlier, spare, self.meter.count, "human")
         if self.max_messages:
             most = max(
@@ -90,29 +80,29 @@ class Cutter:
             limit = self.limit if keep_previous else allowance
             kept = next((each for each in choices if self.fits(self.measure(each + turn), limit)), [])
         # Repairs and a caller's counter can make the whole larger than its parts.
-        while not self.fits(cut := self.measure(kept + turn, fit.shrunk_below), self.limit) and kept:
+        while not self.fits(cut := self.measure(kept + turn, window.shrunk), self.limit) and kept:
             kept = _newest(kept, len(kept) - 1, len, "human")
         return cut
 
-    def _show(self, entries: Sequence[Entry], shrunk_below: int) -> Fit:
-        """The entries, the older ones in their short form. The question is never shortened."""
-        question, show = last_turn(entries)[:1], self.clipper.show
-        shown = [show(entry, entry.id < shrunk_below and entry not in question) for entry in entries]
+    def _show(self, records: Sequence[Record], shrunk_below: int) -> Window:
+        """The records, the older ones in their short form. The question is never shortened."""
+        question, show = last_turn(records)[:1], self.clipper.show
+        shown = [show(record, record.id < shrunk_below and record not in question) for record in records]
         return self.measure(shown, shrunk_below)
 
-    def _shrink(self, entries: Sequence[Entry], shrunk_below: int) -> Fit:
+    def _shrink(self, records: Sequence[Record], shrunk_below: int) -> Window:
         """Shorten what is large and old. Of the current turn, only as much as will let it go on."""
-        turn = last_turn(entries)
+        turn = last_turn(records)
         shrunk_below = max(shrunk_below, turn[0].id)
-        for entry in turn:
-            if entry.role == "ai" and entry.id > shrunk_below:
-                if self.size(self._show(turn, shrunk_below)) <= self._after_jump(self.limit):
+        for record in turn:
+            if record.role == "ai" and record.id > shrunk_below:
+                if self._show(turn, shrunk_below).tokens <= self._after_jump(self.limit):
                     break
-                shrunk_below = entry.id
-        return self._show(entries, shrunk_below)
+                shrunk_below = record.id
+        return self._show(records, shrunk_below)
 
     def _after_jump(self, limit: int) -> int:
-        fixed = self.size(self.measure([]))
+        fixed = self.measure([]).tokens
         return fixed + int((limit - fixed) * FILL_AFTER_JUMP)
 
     def _fit_turn(self, turn: list[Shown]) -> list[Shown]:
@@ -130,12 +120,12 @@ class Cutter:
                 )
             question = squeezed
 
-        spare = self.limit - self.size(self.measure(question))
+        spare = self.limit - self.measure(question).tokens
         kept = _newest(steps, spare, self.meter.count, "ai")
         while kept and not self._within(question + kept, self.limit):
             kept = _newest(kept, len(kept) - 1, len, "ai")
         if steps and not kept:
-            last = max((index for index, step in enumerate(steps) if step.entry.role == "ai"), default=0)
+            last = max((index for index, step in enumerate(steps) if step.record.role == "ai"), default=0)
             kept = self._squeeze(question, steps[last:], self.limit)
         return question + kept
 
@@ -144,14 +134,15 @@ class Cutter:
         tokens = max(each.tokens for each in shown)
         while (tokens := int(tokens * 0.8)) > 0:
             shown = [
-                each if each.tokens <= tokens else self.clipper.squeezed(each.entry, tokens) for each in shown
+                each if each.tokens <= tokens else self.clipper.squeezed(each.record, tokens)
+                for each in shown
             ]
             if self._within(fixed + shown, limit):
                 return shown
         return []
 
     def _within(self, shown: list[Shown], limit: int) -> bool:
-        return self.size(self.measure(shown)) <= limit
+        return self.measure(shown).tokens <= limit
 
 
 def _newest(
@@ -165,14 +156,7 @@ def _newest(
     return shown[len(shown) - len(kept) :]
 
 
-def question_index(shown: Sequence[Shown]) -> int:
-    """Where the last turn begins."""
-    return _turn_start(len(shown), lambda index: shown[index].entry)
-
-
-def last_turn(entries: Sequence[Entry]) -> Sequence[Entry]:
-    return entries[_turn_start(len(entries), entries.__getitem__) :]
-
-
-def _turn_start(length: int, entry_at: Callable[[int], Entry]) -> int:
-    return next((index for index in reversed(range(length)) if entry_at(index).role == "human"), 0)
+def last_turn(records: Sequence[Record]) -> Sequence[Record]:
+    """The records from the last question on."""
+    questions = (index for index in reversed(range(len(records))) if records[index].role == "human")
+    return records[next(questions, 0) :]

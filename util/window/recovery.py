@@ -1,64 +1,265 @@
-"""A request that fitted by our count, and was too large all the same: the next budget to try."""
+"""What to try when a request fails: wait, or send less, giving up the least that works."""
 
+import random
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
+from longtalk.util._base import sync
 from longtalk.util._base.logging import logger
-from longtalk.util.errors import BudgetError
-from longtalk.util.history.history import Session
-from longtalk.util.llm.limits import request_limit
-from longtalk.util.memory import Memory, Window
+from longtalk.util.errors import (
+    BudgetError,
+    ContentRefusedError,
+    ContextOverflowError,
+    EmptyReplyError,
+    InternalServerError,
+    ModelError,
+    RequestRefusedError,
+    ToolsRefusedError,
+    TransientModelError,
+)
+from longtalk.util.history.history import History
+from longtalk.util.llm.limits import FITS_EVERY_MODEL, LEARNED_SECONDS, remember_limit, request_limit
+from longtalk.util.llm.models import model_key, raised_by
+from longtalk.util.log.state import Span, State, Summary, Workaround
+from longtalk.util.window.build import WindowBuilder
+from longtalk.util.window.options import Options
+from longtalk.util.window.window import Window
 
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-
+MOST_WAITS = 3
+FIRST_WAIT_SECONDS = 1.0
+LONGEST_WAIT_SECONDS = 60.0
 MOST_SHRINKS = 6
 SHRINK_TO = 0.7
-GUESS_SECONDS = 3600
+# A refusal in unknown words may be an overflow. These shares of the refused request are tried for that.
+SHARES_TO_TRY = (0.7, 0.3, 0.1)
+
+# The parts that a request can go without, least missed first, as a notice names them.
+PARTS = {
+    "excerpts": "the recalled messages",
+    "summary": "the summary",
+}
 
 
-class Guesses:
-    """Budgets found by trial. Each is for one session and a while: the cause may have been an image in it."""
-
-    def __init__(self) -> None:
-        self._budgets: dict[str, tuple[int, float]] = {}  # session: budget, and when it lapses
-
-    def capped(self, session: Session, budget: int, most: int | None) -> int:
-        """`budget`, or less if `most` or the session's guess says so."""
-        budget = min(budget, most or budget)
-        guess, lapses = self._budgets.get(session.log.place, (0, 0))
-        return min(budget, guess) if lapses > time.monotonic() else budget
-
-    def keep(self, session: Session, budget: int | None) -> None:
-        if budget:
-            now = time.monotonic()
-            current = {place: guess for place, guess in self._budgets.items() if guess[1] > now}
-            self._budgets = current | {session.log.place: (budget, now + GUESS_SECONDS)}
+def known_workaround(state: State, options: Options) -> Workaround:
+    """The session's workaround, if it was found for this model and budget, and hasn't expired."""
+    found = state.workaround
+    return found if found.expires > time.time() and found.model == _key(options) else Workaround()
 
 
-class Shrinker:
-    """Ever smaller tries. `memory_within` gives the session's Memory under a budget."""
+class Recovery:
+    """The failures of one turn. `workaround` says what the next request goes without."""
 
-    def __init__(self, model: "BaseChatModel", memory_within: Callable[[int], Memory]) -> None:
-        self.guess: int | None = None
-        self._model = model
-        self._memory_within = memory_within
-        self._shrinks = 0
+    def __init__(self, history: History, options: Options) -> None:
+        self.options = options
+        self._history = history
+        self.workaround = self._proven = known_workaround(history.state(), options)
+        self._start_over()
 
-    def smaller_than(self, window: Window) -> Memory | None:
-        """The memory to build the next request from; None if it is time to give up."""
+    @property
+    def is_guessing(self) -> bool:
+        """Whether the next window is only a guess at a refusal's cause, which must leave no trace."""
+        return self._refusal is not None
+
+    async def after(self, failure: ModelError, window: Window, wait: bool) -> bool:
+        """Whether another request is worth a try. Returns only once it is time to send it."""
+        if self._may_be_too_large(failure, window) and await sync.call(self._shrink, failure, window):
+            return True
+        if wait and (seconds := self._next_wait(failure)) is not None:
+            self._waits += 1
+            cause = str(failure).rpartition(". Try again")[0] or str(failure).rstrip(".")
+            logger.warning("%s. Waiting %.0f s for retry %d of %d.", cause, seconds, self._waits, MOST_WAITS)
+            await sync.sleep(seconds)
+            return True
+        if await sync.call(self._leave_out_more, failure, window):
+            return True
+        self.workaround = self._proven
+        self._start_over()
+        return False
+
+    def succeeded(self, window: Window) -> None:
+        """Only an answer proves a guess right, so only now is it announced, and kept for later turns."""
+        found, before = self.workaround, self._proven
+        if found != before:
+            if self._refusal:
+                logger.warning("%s", _notice(self._refusal, found, before))
+            self._remember(found, before, window)
+        self._proven = found
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._waits = self._shrinks = 0
+        self._refusal: ModelError | None = None
+        self._guesses: Iterator[Workaround] = iter(())
+        self._unanswered: tuple[Span, ...] = ()
+
+    def _may_be_too_large(self, failure: ModelError, window: Window) -> bool:
+        if isinstance(failure, EmptyReplyError):  # which is how LM Studio says so
+            return self._waits > 0 and window.tokens > FITS_EVERY_MODEL
+        return isinstance(failure, ContextOverflowError)
+
+    def _shrink(self, failure: ModelError, window: Window) -> bool:
+        """Lower the budget after an overflow. Returns False after six tries, or when nothing would fit."""
         self._shrinks += 1
-        if self._shrinks > MOST_SHRINKS:
+        named = failure.limit if isinstance(failure, ContextOverflowError) else None
+        if named and (model := raised_by(failure)):
+            remember_limit(model, named)
+        smaller = self.workaround
+        if self.options.most_tokens >= window.tokens:
+            budget = request_limit(self.options.model, named) if named else None
+            if budget is None or budget >= window.tokens:
+                # No limit was named, or our count is too low by an unknown amount.
+                budget = max(int(window.tokens * SHRINK_TO), 1)
+            smaller = replace(smaller, budget=budget)
+        if self._shrinks > MOST_SHRINKS or not (trial := self._window_under(smaller)):
+            return False
+        logger.info("The request was too large; trying again within %d tokens", trial.budget)
+        self.workaround = smaller
+        return True
+
+    def _next_wait(self, failure: ModelError) -> float | None:
+        """In seconds; None if waiting can't help, or has gone on for long enough."""
+        if not isinstance(failure, TransientModelError):
             return None
-        budget = request_limit(self._model)
-        if budget is None or budget >= window.tokens:
-            # No limit was named, or our count is too low by an unknown amount.
-            budget = self.guess = max(int(window.tokens * SHRINK_TO), 1)
-        memory = self._memory_within(budget)
+        seconds = failure.retry_after
+        if seconds is None:
+            seconds = FIRST_WAIT_SECONDS * 2**self._waits * random.uniform(0.8, 1.2)
+        return seconds if self._waits < MOST_WAITS and seconds <= LONGEST_WAIT_SECONDS else None
+
+    def _leave_out_more(self, failure: ModelError, window: Window) -> bool:
+        """Take the next guess at what a refusal is about. Returns False when there is none left."""
+        if not self._is_refusal(failure, window):
+            return False
+        # Words that we know say more than the order in which we guess.
+        if self._refusal is None or (
+            isinstance(failure, ToolsRefusedError) and "tools" not in window.without
+        ):
+            self._refusal, self._guesses = failure, self._guesses_for(failure, window)
+        for guess in self._guesses:
+            if self._window_under(guess):
+                logger.info("The request was refused; trying with less")
+                self.workaround = guess
+                return True
+        return False
+
+    def _is_refusal(self, failure: ModelError, window: Window) -> bool:
+        if isinstance(failure, InternalServerError):
+            # It is mostly a passing fault. One message that breaks the server fails the turn before as well.
+            return self.is_guessing or bool(_unanswered(window))
+        return isinstance(failure, RequestRefusedError | ToolsRefusedError)
+
+    def _guesses_for(self, failure: ModelError, window: Window) -> Iterator[Workaround]:
+        """Each part alone, so that no more goes than must; then all of them, with ever fewer messages."""
+        base = self.workaround
+        no_tools = [_without(base, "tools")] if window.parts["tools"] else []
+        if isinstance(failure, ToolsRefusedError):
+            yield from no_tools
+            return
+
+        self._unanswered = _unanswered(window)
+        held = [part for part in PARTS if _holds(window, part)]
+        alone = [_skipping(base, *self._unanswered)] if self._unanswered else []
+        alone += [_without(base, part) for part in held]
+        yield from alone
+        bare = _skipping(_without(base, *held), *self._unanswered)
+        if len(alone) > 1:
+            yield bare
+
+        is_filtered = isinstance(failure, ContentRefusedError)
+        if not is_filtered:
+            budgets = [int(window.tokens * share) for share in SHARES_TO_TRY]
+            yield from (replace(bare, budget=budget) for budget in budgets if budget > FITS_EVERY_MODEL / 2)
+        yield from _with_fewer_turns(_without(bare, "excerpts", "summary"), window, is_filtered)
+        if not is_filtered:
+            yield from no_tools
+
+    def _window_under(self, workaround: Workaround) -> Window | None:
         try:
-            memory.preview(recall=False)
+            return WindowBuilder(self._history, self.options, workaround).build()
         except BudgetError:
             return None
-        logger.info("The request was too large; trying again within %d tokens", budget)
-        return memory
+
+    def _remember(self, found: Workaround, before: Workaround, window: Window) -> None:
+        stored = known_workaround(self._history.state(), self.options)
+        # Each question has excerpts of its own. With fewer messages, the other parts may not be at fault.
+        parts = set(found.without) - set(before.without) - {"excerpts"}
+        skipped = set(found.skipped) - set(before.skipped)
+        if (found.budget, found.start) != (before.budget, before.start) or skipped - set(self._unanswered):
+            parts, skipped = set(), skipped - set(self._unanswered)
+        elif skipped:
+            self._history.withhold(*self._unanswered)  # questions that are now known to be refused
+            skipped = set()
+        rewrite = "summary" in parts and not stored.rewritten and not _may_be_size(self._refusal, window)
+        if rewrite:
+            parts.remove("summary")
+            self._history.set_state("checkpoint", summary=Summary())
+        kept = replace(
+            _skipping(_without(stored, *sorted(parts)), *sorted(skipped)),
+            budget=found.budget,
+            start=found.start,
+            rewritten=rewrite or stored.rewritten,
+        )
+        if kept != stored:
+            kept = replace(kept, model=_key(self.options), expires=int(time.time()) + LEARNED_SECONDS)
+            self._history.set_state("checkpoint", workaround=kept)
+
+
+def _key(options: Options) -> str:
+    return f"{model_key(options.model)}/{options.most_tokens}"
+
+
+def _without(workaround: Workaround, *parts: str) -> Workaround:
+    return replace(workaround, without=tuple(dict.fromkeys((*workaround.without, *parts))))
+
+
+def _skipping(workaround: Workaround, *spans: Span) -> Workaround:
+    return replace(workaround, skipped=(*workaround.skipped, *spans))
+
+
+def _holds(window: Window, part: str) -> bool:
+    return bool(window.recalled if part == "excerpts" else window.parts["summary"])
+
+
+def _unanswered(window: Window) -> tuple[Span, ...]:
+    """The turns just before the question that failed. One of them is the likeliest cause of a refusal."""
+    records = [each.record for each in window.sent]
+    starts = [index for index, record in enumerate(records) if record.role == "human"]
+    spans = []
+    for first, end in reversed(list(pairwise(starts))):
+        if records[end - 1].role == "ai":
+            break
+        spans.append((records[first].id, records[end].id))
+    return tuple(reversed(spans))
+
+
+def _with_fewer_turns(bare: Workaround, window: Window, is_filtered: bool) -> Iterator[Workaround]:
+    """Half of the earlier turns, a quarter, and none. The last turn alone is a suspect too, being new."""
+    questions = [each.record.id for each in window.sent if each.record.role == "human"]
+    earlier = len(questions) - 1
+    if earlier < 1:
+        return
+    fewer = [
+        replace(bare, start=questions[-1 - kept]) for kept in dict.fromkeys((earlier // 2, earlier // 4, 0))
+    ]
+    if earlier > 1:
+        # Unknown words may mean an overflow, which losing the latest turn would cure in the worst way.
+        fewer.insert(0 if is_filtered else 1, _skipping(bare, (questions[-2], questions[-1])))
+    yield from fewer
+
+
+def _may_be_size(refusal: ModelError | None, window: Window) -> bool:
+    """Whether leaving a part out may have helped only by making the request smaller."""
+    return not isinstance(refusal, ContentRefusedError) and window.tokens > FITS_EVERY_MODEL / 2
+
+
+def _notice(refusal: ModelError, found: Workaround, before: Workaround) -> str:
+    parts = [part for part in found.without if part not in before.without]
+    if parts == ["tools"]:
+        return "This model can't use tools, so it gets none."
+    if (found.budget, found.start) != (before.budget, before.start):
+        lost = ["its older messages"]
+    else:
+        lost = ["an earlier turn"] * (found.skipped != before.skipped) + [PARTS[part] for part in parts]
+    cause = "".join(str(refusal).rpartition("). ")[:2]) or "The request was refused. "  # without the advice
+    return f"{cause}It was sent again without {' and '.join(lost)}."

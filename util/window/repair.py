@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from longtalk.util.window.adapt import Content, joined, signed
+from longtalk.util.window.adapt import Content, joined, with_name_in_text
 
 INTERRUPTED = "The call was interrupted, and gave no result."
 OPENING = "(The conversation begins.)"
@@ -119,7 +119,7 @@ def _with_valid_ids(
 
 def _merged(first: BaseMessage, second: BaseMessage) -> BaseMessage:
     if first.name != second.name:
-        first, second = signed(first), signed(second)
+        first, second = with_name_in_text(first), with_name_in_text(second)
     extras = first.additional_kwargs | second.additional_kwargs
     for name in ("reasoning_content", "reasoning_details"):
         thoughts = first.additional_kwargs.get(name), second.additional_kwargs.get(name)

@@ -1,15 +1,17 @@
 """The strategies, as shares of the room that the system prompt and the tools leave in a request."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from longtalk.util.errors import UsageError
+Strategy = Literal["trim", "summarize", "retrieve", "auto"]
+"""What becomes of turns that leave the window: nothing, a summary, recall, or both."""
 
 SUMMARY_SHARE = 0.15
 LARGEST_SUMMARY = 1200
 
 
 @dataclass(frozen=True)
-class Strategy:
+class Shares:
     summarises: bool = False
     recall_share: float = 0
     largest_recall: int = 0
@@ -23,15 +25,9 @@ class Strategy:
         return min(int(room * self.recall_share), self.largest_recall)
 
 
-STRATEGIES = {
-    "trim": Strategy(),
-    "summarize": Strategy(summarises=True),
-    "retrieve": Strategy(recall_share=0.85, largest_recall=4000, recall_first=True),
-    "auto": Strategy(summarises=True, recall_share=0.3, largest_recall=2000),
+STRATEGIES: dict[Strategy, Shares] = {
+    "trim": Shares(),
+    "summarize": Shares(summarises=True),
+    "retrieve": Shares(recall_share=0.85, largest_recall=4000, recall_first=True),
+    "auto": Shares(summarises=True, recall_share=0.3, largest_recall=2000),
 }
-
-
-def strategy_named(name: str) -> Strategy:
-    if name not in STRATEGIES:
-        raise UsageError(f"There is no strategy {name!r}. Use one of: {', '.join(STRATEGIES)}.")
-    return STRATEGIES[name]

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -14,11 +13,13 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from longtalk.util._base import sync
 from longtalk.util._base.logging import logger, report_progress
 from longtalk.util.errors import ContentRefusedError, ContextOverflowError, LongtalkError, ModelError
-from longtalk.util.history.entry import Entry
-from longtalk.util.history.history import Session
+from longtalk.util.history.history import History
+from longtalk.util.llm.failures import explaining
+from longtalk.util.llm.limits import context_window, remember_limit
+from longtalk.util.llm.models import raised_by
 from longtalk.util.llm.reasoning import split_thinking
-from longtalk.util.log.records import text_of
-from longtalk.util.log.state import Head, Summary
+from longtalk.util.log.records import Record, text_of
+from longtalk.util.log.state import State, Summary
 from longtalk.util.window.adapt import encodable
 from longtalk.util.window.clip import Clipper, shortened
 from longtalk.util.window.prompt import quoted
@@ -46,12 +47,10 @@ _WHOLE_FINISHES = (None, "", "stop", "end_turn", "stop_sequence", "eos", "comple
 # Models copy the heading and the tags that they were shown.
 _WRAPPING = re.compile(r"\A(The new summary:\s*)?(<summary>\s*)?|\s*</summary>\Z")
 
-_paused_until: WeakKeyDictionary[Session, float] = WeakKeyDictionary()
-
 
 @dataclass
 class Summariser:
-    session: Session
+    history: History
     model: Runnable[Any, Any]
     meter: Meter
     clipper: Clipper
@@ -59,12 +58,16 @@ class Summariser:
     size: int  # tokens in the summary
 
     def __post_init__(self) -> None:
-        window = (getattr(self.model, "profile", None) or {}).get("max_input_tokens")
+        window = context_window(self.model)
         self.limit = min(self.limit, LARGEST_REQUEST, int(window * 0.7) if window else self.limit)
 
-    async def catch_up(self, start: int, calls: int) -> int:
+    async def summarise_before(self, start: int, calls: int) -> int:
         """Summarise what lies before the message `start`. Returns the calls spent, and never fails."""
-        if self.size < SMALLEST_SUMMARY or calls < 1 or time.monotonic() < _paused_until.get(self.session, 0):
+        if (
+            self.size < SMALLEST_SUMMARY
+            or calls < 1
+            or time.monotonic() < self.history.cache.get(Summariser, 0)
+        ):
             return 0
         behind = await sync.call(self._behind, start)
         for spent in range(calls):
@@ -77,7 +80,7 @@ class Summariser:
             except ModelError as error:
                 logger.warning("The summary was not updated, and will be later. %s", error)
                 if (took := time.monotonic() - began) > SLOW_FAILURE_SECONDS:
-                    _paused_until[self.session] = time.monotonic() + took * PAUSE_FACTOR
+                    self.history.cache[Summariser] = time.monotonic() + took * PAUSE_FACTOR
                 break
         return calls
 
@@ -85,71 +88,72 @@ class Summariser:
         """Summarise all before the message `start`, the backlog too. Returns how many messages that was."""
         if self.size < SMALLEST_SUMMARY:
             raise ModelError("The budget is too small to hold a summary. Raise it.")
-        head = await sync.call(self.session.head)
-        due = (entry for entry in self.session.backwards(start) if _is_due(head, entry))
-        entries = await sync.call(lambda: list(due)[::-1])
+        state = await sync.call(self.history.state)
+        due = (record for record in self.history.backwards(start) if _is_due(state, record))
+        records = await sync.call(lambda: list(due)[::-1])
         done = 0
-        while done < len(entries):
-            report_progress("Summarising", done, len(entries))
-            done += await self._fold(entries[done : done + MOST_MESSAGES_A_PIECE], focus)
+        while done < len(records):
+            report_progress("Summarising", done, len(records))
+            done += await self._fold(records[done : done + MOST_MESSAGES_A_PIECE], focus)
         report_progress("Summarising", done, done)
-        return (await sync.call(self.session.head)).summary.count - head.summary.count
+        return (await sync.call(self.history.state)).summary.count - state.summary.count
 
-    def _behind(self, start: int) -> list[Entry]:
+    def _behind(self, start: int) -> list[Record]:
         """The messages that have left the window since the last summary, oldest first."""
-        head = self.session.head()
-        entries, tokens, recent = list[Entry](), 0, 0
-        for entry in self.session.backwards(start) if start > head.summary.end else ():
-            if entry.id < head.summary.end:
+        state = self.history.state()
+        records, tokens, recent = list[Record](), 0, 0
+        for record in self.history.backwards(start) if start > state.summary.end else ():
+            if record.id < state.summary.end:
                 break
-            if not _is_due(head, entry):
+            if not _is_due(state, record):
                 continue
-            entries.append(entry)
-            tokens += self.meter.count_text(self._line(entry))
+            records.append(record)
+            tokens += self.meter.count_text(self._line(record))
             if tokens <= self.limit or not recent:
-                recent = len(entries)
+                recent = len(records)
             if tokens > self.limit * MOST_PIECES_BEHIND:
-                del entries[recent:]
-                self._leave_backlog(entries[-1].id)
+                del records[recent:]
+                self._leave_backlog(records[-1].id)
                 logger.warning(
                     "Older messages are not yet summarised. They stay searchable; /compact folds them in."
                 )
                 break
-        return entries[::-1]
+        return records[::-1]
 
     def _leave_backlog(self, end: int) -> None:
-        def change(head: Head) -> Head:
-            if end <= head.summary.end:
-                return head
-            backlog = (*head.summary.backlog, (head.summary.end, end))
-            return replace(head, summary=replace(head.summary, end=end, backlog=backlog))
+        def change(state: State) -> State:
+            if end <= state.summary.end:
+                return state
+            backlog = (*state.summary.backlog, (state.summary.end, end))
+            return replace(state, summary=replace(state.summary, end=end, backlog=backlog))
 
-        self.session.amend("checkpoint", change)
+        self.history.amend("checkpoint", change)
 
-    async def _fold(self, entries: Sequence[Entry], focus: str) -> int:
-        """Fold in as many of the first entries as one request holds, and return their number."""
-        before = await sync.call(self.session.head)
-        request, taken = await sync.call(self._request, before.summary.text, entries, focus)
+    async def _fold(self, records: Sequence[Record], focus: str) -> int:
+        """Fold in as many of the first records as one request holds, and return their number."""
+        before = await sync.call(self.history.state)
+        request, taken = await sync.call(self._request, before.summary.text, records, focus)
         try:
-            reply = await sync.invoke(self.model, request, _UNSEEN)
-        except ContextOverflowError:
+            with explaining(self.model):
+                reply = await sync.invoke(self.model, request, _UNSEEN)
+        except ContextOverflowError as error:
+            if error.limit:
+                remember_limit(raised_by(error) or self.model, error.limit)
             self.limit = self.meter.count(request) // 2
             return 0
         except ContentRefusedError as error:
             # It would be refused on every turn, and hold up all that follows it.
-            await sync.call(self._leave_backlog, entries[taken - 1].id + 1)
+            await sync.call(self._leave_backlog, records[taken - 1].id + 1)
             logger.warning("Messages left out of the summary: %d. They stay searchable. %s", taken, error)
             return taken
-        except Exception as error:
-            # A provider's own words may hold a key, unless they come through our errors.
-            reason = str(error) if isinstance(error, LongtalkError) else f"{type(error).__name__}."
-            raise ModelError(f"The summary model failed: {reason}") from error
+        except LongtalkError as error:
+            raise ModelError(f"The summary model failed: {error}") from error
         text = self._accepted(reply, "" if focus else before.summary.text)
-        summary = _extended(before.summary, text, entries[:taken])
-        await sync.call(self.session.amend, "checkpoint", lambda head: _saved(head, before, summary, reply))
+        summary = _extended(before.summary, text, records[:taken])
+        await sync.call(self.history.amend, "checkpoint", lambda state: _saved(state, before, summary, reply))
         return taken
 
-    def _request(self, summary: str, entries: Sequence[Entry], focus: str) -> tuple[list[BaseMessage], int]:
+    def _request(self, summary: str, records: Sequence[Record], focus: str) -> tuple[list[BaseMessage], int]:
         instructions = INSTRUCTIONS.format(words=int(self.size / self.meter.scale / 2))
         system = SystemMessage(encodable(f"{instructions} Focus on: {focus}" if focus else instructions))
         so_far = quoted("summary", shortened(summary, self.size, self.meter), "The summary so far:")
@@ -162,8 +166,8 @@ class Summariser:
         if room < SMALLEST_SUMMARY:
             raise ModelError("The summary model's window is too small for a summary. Choose a larger one.")
         lines, spare = list[str](), room
-        for entry in entries:
-            line = shortened(self._line(entry), room * 9 // 10, self.meter)
+        for record in records:
+            line = shortened(self._line(record), room * 9 // 10, self.meter)
             spare -= self.meter.count_text(line)
             if lines and spare < 0:
                 break
@@ -172,8 +176,8 @@ class Summariser:
             lines.pop()
         return request(lines), len(lines)
 
-    def _line(self, entry: Entry) -> str:
-        message = self.clipper.show(entry).message
+    def _line(self, record: Record) -> str:
+        message = self.clipper.show(record).message
         speaker = message.name or {"human": "User", "ai": "Assistant"}.get(message.type, "Tool result")
         text = text_of(message.content)
         if isinstance(message, AIMessage):
@@ -197,24 +201,24 @@ class Summariser:
         return shortened(text, self.size, self.meter)
 
 
-def _is_due(head: Head, entry: Entry) -> bool:
-    return not (head.summary.covers(entry.id) or head.view.withholds(entry.id) or entry.id == head.view.lead)
+def _is_due(state: State, record: Record) -> bool:
+    return not (state.summary.covers(record.id) or state.withholds(record.id) or record.id == state.lead)
 
 
-def _extended(summary: Summary, text: str, entries: Sequence[Entry]) -> Summary:
-    first, end = entries[0].id, entries[-1].id + 1
+def _extended(summary: Summary, text: str, records: Sequence[Record]) -> Summary:
+    first, end = records[0].id, records[-1].id + 1
     spans = ((max(start, end) if stop > first else start, stop) for start, stop in summary.backlog)
     backlog = tuple((start, stop) for start, stop in spans if start < stop)
-    return Summary(text, max(summary.end, end), summary.count + len(entries), backlog)
+    return Summary(text, max(summary.end, end), summary.count + len(records), backlog)
 
 
-def _saved(head: Head, before: Head, summary: Summary, reply: BaseMessage) -> Head:
+def _saved(state: State, before: State, summary: Summary, reply: BaseMessage) -> State:
     spent = getattr(reply, "usage_metadata", None) or {}
     usage = replace(
-        head.usage,
-        summary_input=head.usage.summary_input + spent.get("input_tokens", 0),
-        summary_output=head.usage.summary_output + spent.get("output_tokens", 0),
+        state.usage,
+        summary_input=state.usage.summary_input + spent.get("input_tokens", 0),
+        summary_output=state.usage.summary_output + spent.get("output_tokens", 0),
     )
     # If messages were hidden while the model wrote, its summary may tell of them.
-    current = head.summary == before.summary and head.view.floor == before.view.floor
-    return replace(head, usage=usage, summary=summary if current else head.summary)
+    current = state.summary == before.summary and state.floor == before.floor
+    return replace(state, usage=usage, summary=summary if current else state.summary)

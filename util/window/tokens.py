@@ -62,8 +62,11 @@ class Meter:
     def count(self, messages: Sequence[BaseMessage]) -> int:
         return self.corrected(self.raw(messages))
 
+    def raw_text(self, text: str) -> int:
+        return self.raw([HumanMessage(text)]) if text else 0
+
     def count_text(self, text: str) -> int:
-        return self.count([HumanMessage(text)]) if text else 0
+        return self.corrected(self.raw_text(text))
 
     def usable(self, budget: int) -> int:
         return budget if self.counter else int(budget * TRUSTED_SHARE)

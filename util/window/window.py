@@ -7,6 +7,8 @@ from functools import cached_property
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
+from longtalk.util.window.clip import Shown, question_index
+
 # Told apart with any kind of colour vision, on a light page or a dark one.
 _COLOURS = {
     "system": "#0072b2",
@@ -21,33 +23,72 @@ _COLOURS = {
 
 @dataclass(frozen=True)
 class Window:
-    """One request. Each message of the history is counted once: `shown`, `summarised` or `left_out`.
+    """One request, with an account of every message of the history. In a notebook it draws itself.
+
+        window = memory.window()
+        reply = model.invoke(window.messages)
 
     Later windows share its message objects, so copy one before changing it.
+
+    Attributes:
+        system: The one system message: the prompt, the pins and the summary.
+        history: The messages that follow it.
+        tokens: The size of the whole request, tools included.
+        budget: The most that `tokens` may be.
+        shown: How many messages of the history are in the request.
+        summarised: How many of the others the summary stands for.
+        left_out: How many are neither.
+        ids: The ids of the messages shown.
+        recalled: The ids of older messages that are quoted with the question.
+        without: The parts that it goes without since the model refused them, such as "summary". If "tools"
+            is among them, call the model without its tools.
     """
 
     system: SystemMessage = field(repr=False)
     history: list[BaseMessage] = field(repr=False)
     tokens: int
-    budget: int
-    shown: int
-    summarised: int
-    left_out: int
-    ids: tuple[int, ...] = field(repr=False)  # of the messages shown
-    recalled: tuple[int, ...]  # ids of older messages that are quoted with the question
-    _measure_parts: Callable[[], dict[str, int]] = field(repr=False, compare=False)
+    budget: int = 0
+    shown: int = 0
+    summarised: int = 0
+    left_out: int = 0
+    ids: tuple[int, ...] = field(default=(), repr=False)
+    recalled: tuple[int, ...] = ()
+    without: tuple[str, ...] = ()
+
+    # The rest serves the library.
+    sent: list[Shown] = field(default_factory=list, repr=False, compare=False)  # `history`, before repairs
+    estimate: int = field(default=0, repr=False, compare=False)  # `tokens`, before the correction
+    start: int = field(default=0, repr=False, compare=False)  # these two go into the session's state
+    shrunk: int = field(default=0, repr=False, compare=False)
+    fixed_parts: Callable[[], dict[str, int]] = field(default=dict, repr=False, compare=False)
 
     @property
     def messages(self) -> list[BaseMessage]:
+        """What to send: `[system, *history]`."""
         return [self.system, *self.history]
 
     @cached_property
     def parts(self) -> dict[str, int]:
         """Tokens for system, pins, summary, recalled, recent, tools and free. They add up to the budget."""
-        parts = self._measure_parts()
+        parts = self.fixed_parts()
         parts["recent"] = max(0, self.tokens - sum(parts.values()))
         parts["free"] = max(0, self.budget - sum(parts.values()))
-        return {name: parts[name] for name in _COLOURS}
+        return {name: parts.get(name, 0) for name in _COLOURS}
+
+    @property
+    def absent(self) -> int:
+        """How many messages of the history are not in the request."""
+        return self.summarised + self.left_out
+
+    @property
+    def first_id(self) -> int:
+        """The id of the oldest message after the system message; 0 if there is none."""
+        return self.sent[0].record.id if self.sent else 0
+
+    @property
+    def turn(self) -> list[Shown]:
+        """The end of `sent`, from the last question on."""
+        return self.sent[question_index(self.sent) :]
 
     def __str__(self) -> str:
         recalled = f" {len(self.recalled):,} of the older ones are recalled." if self.recalled else ""
@@ -72,7 +113,17 @@ class Window:
 
 @dataclass(frozen=True)
 class Stats:
-    """A session's messages by role, the tokens that providers reported for it, and its window."""
+    """What a session holds and has cost. `Memory.stats` returns it.
+
+    Attributes:
+        messages: How many visible messages there are, by role: "human", "ai", "tool" and so on.
+        input_tokens: What providers reported to have read, in all turns.
+        output_tokens: What they wrote.
+        cached_tokens: The part of the input that came from their caches.
+        summary_input_tokens: What was read to write summaries.
+        summary_output_tokens: What was written for them.
+        window: The window as it stands, without excerpts.
+    """
 
     messages: dict[str, int]
     input_tokens: int

@@ -9,9 +9,9 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.runnables import RunnableConfig
 
+from longtalk.app.chain import Chain
 from longtalk.app.cli.terminal.reply import Reply
 from longtalk.app.cli.terminal.screen import Screen
-from longtalk.app.runnable import Chain
 from longtalk.util.llm.reasoning import ThinkingSplitter, split_thinking
 
 

@@ -15,57 +15,49 @@ from typing import TYPE_CHECKING, Any
 from longtalk.app.cli.chat.attachments import compose, read_attachment
 from longtalk.app.cli.chat.models import Models
 from longtalk.app.cli.chat.trust import Trust
-from longtalk.app.cli.sessions import Shelf, confirm
+from longtalk.app.cli.sessions import Sessions, confirm
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.models.endpoint import EMBEDDED
 from longtalk.app.settings import Settings
 from longtalk.util.errors import BudgetError, LongtalkError, StorageError, UsageError
 from longtalk.util.log.protocol import new_session_id
-from longtalk.util.log.reading import read_tip
+from longtalk.util.log.reading import read_state
 
 if TYPE_CHECKING:
     from langchain_core.messages import HumanMessage
 
-    from longtalk.app.runnable import Chain
-    from longtalk.util.history.classes import LoggedHistory
-    from longtalk.util.history.history import Session
-    from longtalk.util.log.turn_lock import TurnLock
+    from longtalk.app.chain import Chain
+    from longtalk.util.history import History
     from longtalk.util.memory import Memory, Window
 
 _NOT_SENT = "The question was not sent."
 _CHINESE = re.compile("[\u4e00-\u9fff]")
 
 
-class Conversation:
+class Chat:
     def __init__(
         self, screen: Screen, settings: Settings, resume: bool = False, files: Sequence[str] = ()
     ) -> None:
         self.screen = screen
         self.settings = settings
-        self.shelf = Shelf(screen, settings)
+        self.sessions = Sessions(screen, settings)
         self.attachments = [read_attachment(name) for name in files]
         self.confirm: Callable[[str], bool] = _confirm_in_terminal
-        self._said: set[str] = set()
-        self._under_way: HumanMessage | None = None
+        self._warned: set[str] = set()
+        self._unanswered: HumanMessage | None = None
         self._use(Models(settings))
         self.open(self._first_session(resume))
         if settings.sources["system"] == "--system":
             self._system = settings.system
 
     @cached_property
-    def history(self) -> LoggedHistory:
+    def history(self) -> History:
         from longtalk.util.history import open_history
 
         storage = self.settings.storage
         return open_history(
             storage, self.log.session_id, None if storage == "memory" else self.settings.location
         )
-
-    @property
-    def session(self) -> Session:
-        from longtalk.util.history.mirror import session_of
-
-        return session_of(self.history)
 
     def memory(self) -> Memory:
         """What the next turn would use."""
@@ -77,35 +69,29 @@ class Conversation:
             return self.memory().preview(recall=False) if self.models.ready else None
         return None
 
-    def turn(self) -> TurnLock:
-        """Keeps a change out of the middle of another terminal's turn."""
-        from longtalk.util.log.turn_lock import TurnLock
-
-        return TurnLock(self.log)
-
     def ask(self, question: str, answer_alone: bool = False) -> None:
         """Take one turn, with the waiting attachments. `answer_alone` keeps all else off stdout."""
         if not (question.strip() or self.attachments):
             raise UsageError('There is no question. Give one, as in: longtalk "How do I boil an egg?"')
         content = compose(question, self.attachments)
         try:
-            self.admit()
+            self.check_access()
             self._chain()
             from langchain_core.messages import HumanMessage
         except KeyboardInterrupt:
             self.screen.note(_NOT_SENT)
             raise
-        self._under_way = HumanMessage(content)
-        self.send(self._under_way, answer_alone)
-        self._under_way = None
+        self._unanswered = HumanMessage(content)
+        self.send(self._unanswered, answer_alone)
+        self._unanswered = None
 
-    def fate_of_question(self) -> str:
+    def describe_unanswered(self) -> str:
         """What to say, once, of a question whose turn failed or was stopped. It may yet reach the model."""
-        question, self._under_way = self._under_way, None
+        question, self._unanswered = self._unanswered, None
         if question is None:
             return ""
         with suppress(StorageError):
-            turn = self.session.last_turn()
+            turn = self.history.last_turn()
             if not turn or turn[0].inline.id != question.id:
                 return _NOT_SENT
             if len(turn) == 1:
@@ -124,7 +110,7 @@ class Conversation:
             )
         self.attachments = []
         show_answer(self.screen, chain, question, self.settings.stream, answer_alone)
-        if self._spares_summaries() and self.session.head().cut.start:
+        if self._skips_summaries() and self.history.state().start:
             self._warn_once(
                 f"{self.models.label} is too small to summarise well, so older turns come back by recall "
                 "alone. --strategy auto makes it try."
@@ -134,32 +120,30 @@ class Conversation:
         """Ask the last question again. If that fails, the old answer stands."""
         from langchain_core.messages import HumanMessage
 
-        self.admit()
+        self.check_access()
         self._chain()
-        with self.turn():
-            old = self.session.last_turn()
-            if not (old and isinstance(question := old[0].message, HumanMessage)):
-                raise UsageError("There is no question to ask again.")
-            self.session.undo(keep_summary=True)  # correcting it may be the reason to ask again
+        old = self.history.last_turn()
+        if not (old and isinstance(question := old[0].message, HumanMessage)):
+            raise UsageError("There is no question to ask again.")
+        self.history.hide_last_turn(keep_summary=True)  # correcting it may be the reason to ask again
         try:
             self.send(question)
         except (LongtalkError, KeyboardInterrupt, SystemExit):  # the last when the terminal is closed
-            with self.turn():
-                self.session.restore_unless_answered(old)
+            self.history.restore_unless_answered(old)
             raise
 
-    def admit(self) -> None:
+    def check_access(self) -> None:
         """Before sending or adding text: check that the model is there, and may have the session."""
-        origin = self._trust.admit(read_tip(self.log).head)
+        origin = self._trust.admit(read_state(self.log))
         with self.screen.waiting("Loading the model…"):
             self.models.get()
-        self.session.set_state(origin=origin)
+        self.history.set_state(origin=origin)
 
     def open(self, session_id: str) -> None:
-        self.log = self.shelf.store.log(session_id)
+        self.log = self.sessions.backend.log(session_id)
         # The configured prompt is for sessions that have none. Only the flag replaces one, in the first.
-        head = read_tip(self.log).head
-        self._system = None if head.state.system or head.view.lead else self.settings.system
+        state = read_state(self.log)
+        self._system = None if state.system or state.lead else self.settings.system
         self._built: tuple[list[str], Chain] | None = None
         vars(self).pop("history", None)
 
@@ -171,16 +155,16 @@ class Conversation:
 
     def set_system(self, prompt: str) -> None:
         """An empty prompt brings back the default."""
-        self.admit()
+        self.check_access()
         trial = self._build(prompt, (), self._trust.shared_pins())
         trial.memory().preview(recall=False)  # raises if the prompt can't fit
-        self.session.set_state(system=prompt or None)
+        self.history.set_state(system=prompt or None)
         self._system, self._built = None, None
 
     def _first_session(self, resume: bool) -> str:
         if resume and self.settings.sources["session"] == "--session":
             raise UsageError("--continue and --session each choose the session. Give one of them.")
-        if resume and (sessions := self.shelf.sessions()):
+        if resume and (sessions := self.sessions.latest()):
             return sessions[0].id
         if resume:
             self.screen.note("There is no session to continue, so this is a new one.")
@@ -240,18 +224,18 @@ class Conversation:
             embeddings=models.embeddings,
             shared_pins=pins,
             clip_chars=settings.clip_chars,
-            auto_compact=not self._spares_summaries(),
+            auto_compact=not self._skips_summaries(),
         )
 
-    def _spares_summaries(self) -> bool:
+    def _skips_summaries(self) -> bool:
         """A tiny model's summaries spoil its later answers, so it writes them only if the user says so."""
         models = self.models.get()
         can = (models.chat.metadata or {}).get("can_summarise", True)
         return not (can or models.summary) and self.settings.sources["strategy"] == "default"
 
     def _warn_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+        if text not in self._warned:
+            self._warned.add(text)
             self.screen.warn(text)
 
 

@@ -10,8 +10,8 @@ from longtalk.app.cli.terminal.screen import Screen, call_text
 from longtalk.util.log.records import text_of
 
 if TYPE_CHECKING:
-    from longtalk.util.history.entry import Entry
-    from longtalk.util.log.state import Head
+    from longtalk.util.log.records import Record
+    from longtalk.util.log.state import State
     from longtalk.util.memory import Stats, Window
 
 WIDEST_BAR = 72
@@ -71,36 +71,36 @@ def show_stats(screen: Screen, stats: Stats) -> None:
     )
 
 
-def show_history(screen: Screen, entries: list[Entry], head: Head, window: Window) -> None:
+def show_history(screen: Screen, records: list[Record], state: State, window: Window) -> None:
     shown = set(window.ids)
 
-    def place(entry: Entry) -> str:
-        if entry.id in shown:
+    def place(record: Record) -> str:
+        if record.id in shown:
             return "in window"
-        if head.view.withholds(entry.id):
+        if state.withholds(record.id):
             return "refused"
-        return "summarised" if window.summarised and head.summary.covers(entry.id) else "left out"
+        return "summarised" if window.summarised and state.summary.covers(record.id) else "left out"
 
     rows = [
         (
             each.id,
-            local_time(each.record.time)[5:],
+            local_time(each.time)[5:],
             each.role,
             _kind(each),
             each.chars,
             place(each),
-            each.record.text[:60],
+            each.text[:60],
         )
-        for each in entries
+        for each in records
     ]
     screen.table(["ID", "TIME", "ROLE", "TYPE", "CHARS", "PLACE", "TEXT"], rows)
     if not rows:
         screen.note("There are no messages yet.")
 
 
-def _kind(entry: Entry) -> str:
-    is_plain = entry.record.stored and "head" in entry.record.stored
-    message = entry.inline if is_plain else entry.message
+def _kind(record: Record) -> str:
+    is_plain = record.stored and "state" in record.stored
+    message = record.inline if is_plain else record.message
     blocks = message.content if isinstance(message.content, list) else [message.content]
     kinds = [str(each.get("type")) if isinstance(each, dict) else "text" for each in blocks if each]
     if getattr(message, "tool_calls", None) or getattr(message, "invalid_tool_calls", None):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from longtalk.app.cli.chat import context
 from longtalk.app.cli.chat.attachments import read_attachment
-from longtalk.app.cli.chat.chat import Conversation
+from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.line_files import always_pins
 from longtalk.app.cli.sessions import counted
 from longtalk.app.cli.transcript import replay
@@ -24,7 +24,7 @@ KEYS = "Enter sends. Alt-Enter or Ctrl-J adds a line. Ctrl-X Ctrl-E opens your e
 # A second slash makes it a path. Chinese input methods type the wide slash.
 _COMMAND = re.compile(r"[/／](\w[^\s/]*|\?|)(?:\s+(.*))?", re.DOTALL)
 
-Action = Callable[[Conversation, str], None]
+Action = Callable[[Chat, str], None]
 
 
 class Command(NamedTuple):
@@ -45,7 +45,7 @@ def is_command(line: str) -> bool:
     return _COMMAND.fullmatch(line) is not None
 
 
-def run(chat: Conversation, line: str) -> None:
+def run(chat: Chat, line: str) -> None:
     name, argument = (part.strip() for part in _COMMAND.findall(line)[0])
     commands = {command.name: command for command in COMMANDS}
     command = commands.get("help" if name in ("", "?") else name.lower())
@@ -59,11 +59,11 @@ def run(chat: Conversation, line: str) -> None:
         command.action(chat, argument)
 
 
-def choices(chat: Conversation, name: str, typed: str) -> list[str]:
+def choices(chat: Chat, name: str, typed: str) -> list[str]:
     """What may follow a command's name, for completion."""
     with suppress(LongtalkError, OSError, RuntimeError, ValueError):
         if name == "resume":
-            return [each.id for each in chat.shelf.sessions()]
+            return [each.id for each in chat.sessions.latest()]
         if name in ("attach", "export"):
             folder = typed.removesuffix(os.path.basename(typed))  # noqa: PTH119
             paths = Path(folder).expanduser().iterdir()
@@ -81,7 +81,7 @@ def _command(usage: str, about: str) -> Callable[[Action], Action]:
 
 
 @_command("/help", "List these commands")
-def _help(chat: Conversation, _: str) -> None:
+def _help(chat: Chat, _: str) -> None:
     usages = [f"/{command.name} {command.argument}" for command in COMMANDS]
     for usage, command in zip(usages, COMMANDS, strict=True):
         chat.screen.line(f"{usage:<{max(map(len, usages))}}  {command.about}")
@@ -89,10 +89,10 @@ def _help(chat: Conversation, _: str) -> None:
 
 
 @_command("/context [full] [TEXT]", "Draw what the model sees, or would see for TEXT")
-def _context(chat: Conversation, argument: str) -> None:
+def _context(chat: Chat, argument: str) -> None:
     full = argument.split()[:1] == ["full"]
     if chat.settings.embeddings:  # recall then sends text to an endpoint
-        chat.admit()
+        chat.check_access()
     window = chat.memory().preview(argument.removeprefix("full").strip() if full else argument)
     if full:
         context.show_request(chat.screen, window)
@@ -100,24 +100,27 @@ def _context(chat: Conversation, argument: str) -> None:
 
 
 @_command("/stats", "Count messages and tokens")
-def _stats(chat: Conversation, _: str) -> None:
+def _stats(chat: Chat, _: str) -> None:
     context.show_stats(chat.screen, chat.memory().stats())
 
 
 @_command("/history", "List each message, and where it is")
-def _history(chat: Conversation, _: str) -> None:
+def _history(chat: Chat, _: str) -> None:
     context.show_history(
-        chat.screen, chat.session.entries(), chat.session.head(), chat.memory().preview(recall=False)
+        chat.screen,
+        list(chat.history.backwards())[::-1],
+        chat.history.state(),
+        chat.memory().preview(recall=False),
     )
 
 
 @_command("/summary [TEXT]", "Show the summary, or replace it")
-def _summary(chat: Conversation, text: str) -> None:
+def _summary(chat: Chat, text: str) -> None:
     if text:
-        chat.admit()
+        chat.check_access()
         chat.memory().summary = text
         chat.screen.note("The summary was replaced.")
-    elif summary := chat.session.head().summary.text:
+    elif summary := chat.history.state().summary.text:
         chat.screen.line(summary)
         chat.screen.note("To correct it: /summary TEXT")
     else:
@@ -125,8 +128,8 @@ def _summary(chat: Conversation, text: str) -> None:
 
 
 @_command("/compact [FOCUS]", "Summarise all but the last turn now")
-def _compact(chat: Conversation, focus: str) -> None:
-    chat.admit()
+def _compact(chat: Chat, focus: str) -> None:
+    chat.check_access()
     memory = chat.memory()
     with chat.screen.waiting("Summarising…"):
         folded = memory.compact(focus)
@@ -136,11 +139,11 @@ def _compact(chat: Conversation, focus: str) -> None:
 
 
 @_command("/remember TEXT", "Pin a fact; with --always, in every session")
-def _remember(chat: Conversation, text: str) -> None:
+def _remember(chat: Chat, text: str) -> None:
     words = text.split()
     rest = [word for word in words if word != "--always"]
     if rest == words:
-        chat.admit()
+        chat.check_access()
         chat.memory().remember(text)
         chat.screen.note("Pinned in this session.")
     elif rest:
@@ -152,8 +155,8 @@ def _remember(chat: Conversation, text: str) -> None:
 
 
 @_command("/memories", "List the pinned facts")
-def _memories(chat: Conversation, _: str) -> None:
-    pins = [*chat.session.head().state.pins, *(f"{pin} (always)" for pin in always_pins().read())]
+def _memories(chat: Chat, _: str) -> None:
+    pins = [*chat.history.state().pins, *(f"{pin} (always)" for pin in always_pins().read())]
     for number, pin in enumerate(pins, 1):
         chat.screen.line(f"{number}. {pin}")
     if not pins:
@@ -161,7 +164,7 @@ def _memories(chat: Conversation, _: str) -> None:
 
 
 @_command("/forget N", "Unpin the fact with that number")
-def _forget(chat: Conversation, number: str) -> None:
+def _forget(chat: Chat, number: str) -> None:
     from longtalk.util.memory import Memory
 
     # Not the chat's own memory, which can't be built while the pins crowd its budget.
@@ -177,29 +180,27 @@ def _forget(chat: Conversation, number: str) -> None:
 
 
 @_command("/undo", "Take back the last turn, or a /clear")
-def _undo(chat: Conversation, _: str) -> None:
-    with chat.turn():
-        before = chat.session.head()
-        turn = chat.session.undo()
+def _undo(chat: Chat, _: str) -> None:
+    before = chat.history.state()
+    turn = chat.history.hide_last_turn()
     if turn:
-        chat.screen.note(f"Took back: {' '.join(turn[0].record.text[:70].split())}")
-        if chat.session.head().summary.text != before.summary.text:
+        chat.screen.note(f"Took back: {' '.join(turn[0].text[:70].split())}")
+        if chat.history.state().summary.text != before.summary.text:
             chat.screen.note("The summary is back to what it was before that turn.")
-    elif before.view.cleared:
-        chat.screen.note(f"The conversation is back: {counted(chat.session.head().view.total, 'message')}.")
+    elif before.cleared:
+        chat.screen.note(f"The conversation is back: {counted(chat.history.state().total, 'message')}.")
     else:
         chat.screen.note("There is nothing to undo.")
 
 
 @_command("/retry", "Ask the last question again")
-def _retry(chat: Conversation, _: str) -> None:
+def _retry(chat: Chat, _: str) -> None:
     chat.retry()
 
 
 @_command("/clear", "Start afresh in this session")
-def _clear(chat: Conversation, _: str) -> None:
-    with chat.turn():
-        chat.session.hide_all()
+def _clear(chat: Chat, _: str) -> None:
+    chat.history.hide_all()
     chat.screen.note(
         "Cleared: the model sees nothing from before. /undo now brings the old conversation back."
     )
@@ -210,7 +211,7 @@ def _clear(chat: Conversation, _: str) -> None:
 
 
 @_command("/system [TEXT]", "Show or set the system prompt, or 'default'")
-def _system(chat: Conversation, text: str) -> None:
+def _system(chat: Chat, text: str) -> None:
     if text:
         chat.set_system("" if text == "default" else text)
         chat.screen.note("The system prompt was changed.")
@@ -219,72 +220,71 @@ def _system(chat: Conversation, text: str) -> None:
 
 
 @_command("/model [NAME]", "Show or change the model")
-def _model(chat: Conversation, name: str) -> None:
+def _model(chat: Chat, name: str) -> None:
     if name:
         chat.switch_model(name)
     chat.screen.line(chat.models.full_label)
 
 
 @_command("/attach PATH", "Add a text or an image to the next message")
-def _attach(chat: Conversation, path: str) -> None:
+def _attach(chat: Chat, path: str) -> None:
     chat.attachments.append(read_attachment(_unquoted(path)))
     chat.screen.note(f"{chat.attachments[-1].name} goes with your next message.")
 
 
 @_command("/sessions", "List the latest sessions")
-def _sessions(chat: Conversation, _: str) -> None:
-    chat.shelf.show_sessions(LISTED)
+def _sessions(chat: Chat, _: str) -> None:
+    chat.sessions.show_sessions(LISTED)
 
 
 @_command("/new", "Start another session")
-def _new(chat: Conversation, _: str) -> None:
+def _new(chat: Chat, _: str) -> None:
     chat.open(new_session_id())
     chat.screen.note(f"Now in {chat.log.session_id}. /resume goes back.")
 
 
 @_command("/resume [ID]", "Switch to that id or title, or to the session before")
-def _resume(chat: Conversation, wanted: str) -> None:
-    sessions = chat.shelf.sessions()
+def _resume(chat: Chat, wanted: str) -> None:
+    sessions = chat.sessions.latest()
     if not wanted:
         wanted = next((each.id for each in sessions if each.id != chat.log.session_id), "")
     elif all(each.id != wanted for each in sessions):
         wanted = next((each.id for each in sessions if each.title.casefold() == wanted.casefold()), wanted)
     if not wanted:
         raise UsageError("There is no other session to resume.")
-    chat.open(chat.shelf.existing(wanted).session_id)
+    chat.open(chat.sessions.existing(wanted).session_id)
     replay(chat.screen, chat.log)
 
 
 @_command("/search TEXT", "Find text in all sessions")
-def _search(chat: Conversation, text: str) -> None:
-    chat.shelf.show_search(text, LISTED)
+def _search(chat: Chat, text: str) -> None:
+    chat.sessions.show_search(text, LISTED)
 
 
 @_command("/rename TITLE", "Give this session a title")
-def _rename(chat: Conversation, title: str) -> None:
-    chat.session.set_state(title=" ".join(title.split()))
+def _rename(chat: Chat, title: str) -> None:
+    chat.history.set_state(title=" ".join(title.split()))
     chat.screen.note("Renamed.")
 
 
 @_command("/fork [ID]", "Go on in a copy of this session")
-def _fork(chat: Conversation, session_id: str) -> None:
+def _fork(chat: Chat, session_id: str) -> None:
     original = chat.log.session_id
-    with chat.turn():
-        fork = chat.history.fork(session_id or new_session_id())
+    fork = chat.history.fork(session_id or new_session_id())
     chat.open(fork.session_id)
     chat.screen.note(f"Now in {fork.session_id}, a copy. /resume {original} goes back.")
 
 
 @_command("/export [PATH]", "Save as Markdown, .json, or a .jsonl backup")
-def _export(chat: Conversation, path: str) -> None:
+def _export(chat: Chat, path: str) -> None:
     if not chat.log.stamp():
         raise UsageError("There is nothing to export yet.")
-    chat.shelf.export([chat.log], None, _unquoted(path) or f"{chat.log.key}.md")
+    chat.sessions.export([chat.log], None, _unquoted(path) or f"{chat.log.key}.md")
 
 
 @_command("/quit", "Leave; so does Ctrl-D")
 @_command("/exit", "Leave")
-def _quit(chat: Conversation, _: str) -> None:
+def _quit(chat: Chat, _: str) -> None:
     raise Quit
 
 

@@ -32,14 +32,14 @@ def ask(
     screen: Screen, settings: Settings, words: tuple[str, ...], resume: bool, files: tuple[str, ...]
 ) -> int:
     from longtalk.app.cli.chat.attachments import read_piped
-    from longtalk.app.cli.chat.chat import Conversation
+    from longtalk.app.cli.chat.chat import Chat
     from longtalk.app.cli.chat.loop import run_chat
 
-    conversation = Conversation(screen, settings, resume, files)
+    opened = Chat(screen, settings, resume, files)
     if not words and sys.stdin.isatty():
-        return run_chat(conversation)
+        return run_chat(opened)
     question = "\n\n".join(filter(str.strip, [" ".join(words), read_piped()]))
-    conversation.ask(question, answer_alone=not screen.is_terminal)
+    opened.ask(question, answer_alone=not screen.is_terminal)
     return 0
 
 
@@ -47,10 +47,10 @@ def ask(
 @with_settings(TALK_OPTIONS)
 def chat(screen: Screen, settings: Settings, resume: bool, files: tuple[str, ...]) -> int:
     """Chat; from a pipe, one line a turn, slash commands too."""
-    from longtalk.app.cli.chat.chat import Conversation
+    from longtalk.app.cli.chat.chat import Chat
     from longtalk.app.cli.chat.loop import run_chat
 
-    return run_chat(Conversation(screen, settings, resume, files))
+    return run_chat(Chat(screen, settings, resume, files))
 
 
 @click.command()
@@ -58,7 +58,7 @@ def chat(screen: Screen, settings: Settings, resume: bool, files: tuple[str, ...
 @with_settings([storage_option("memory"), *SESSION_OPTIONS[1:]])
 def cooking(screen: Screen, settings: Settings, lang: str) -> None:
     """Run the demo: a cook who remembers the dish."""
-    from longtalk.app.cli.chat.chat import Conversation
+    from longtalk.app.cli.chat.chat import Chat
     from longtalk.app.cooking import COOKS, run_demo
 
     # A demo leaves nothing behind unless it is asked to.
@@ -67,8 +67,8 @@ def cooking(screen: Screen, settings: Settings, lang: str) -> None:
     settings = replace(
         settings, storage=storage, session=session, system=COOKS[lang].personality, tools=False
     )
-    conversation = Conversation(screen, settings)
-    run_demo(COOKS[lang], conversation.history, conversation.ask, screen.line)
+    opened = Chat(screen, settings)
+    run_demo(COOKS[lang], opened.history, opened.ask, screen.line)
 
 
 @click.command()

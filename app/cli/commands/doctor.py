@@ -3,7 +3,7 @@
 import time
 
 from longtalk.app.cli.line_files import always_pins
-from longtalk.app.cli.sessions import Shelf, counted, print_json
+from longtalk.app.cli.sessions import Sessions, counted, print_json
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.models.endpoint import resolve
 from longtalk.app.settings import Settings, describe
@@ -44,27 +44,29 @@ def examine(screen: Screen, settings: Settings, as_json: bool) -> bool:
 
 
 def _check_storage(screen: Screen, settings: Settings) -> str:
-    shelf = Shelf(screen, settings)
-    trial = shelf.store.log(new_session_id())
+    stored = Sessions(screen, settings)
+    trial = stored.backend.log(new_session_id())
     with trial.writing():
         trial.append([])
     delete_log(trial)
-    return f"{counted(len(shelf.sessions()), 'session')}; wrote and deleted {trial.place}"
+    return f"{counted(len(stored.latest()), 'session')}; wrote and deleted {trial.place}"
 
 
 def _check_model(screen: Screen, settings: Settings) -> str:
     from longtalk.app.models.connect import connect
-    from longtalk.app.reply import Explained, checked
-    from longtalk.util.llm.limits import context_window, default_budget
+    from longtalk.app.reply import checked
+    from longtalk.util.llm.failures import explaining
+    from longtalk.util.llm.limits import budget_for, context_window
 
     endpoint = resolve(settings)
     if endpoint.from_dotenv:
         screen.warn(endpoint.announcement)
     model = connect(endpoint, settings.context_window)
     began = time.monotonic()
-    reply = checked(Explained(model).invoke("Reply with the one word: ready"))
+    with explaining(model):
+        reply = checked(model.invoke("Reply with the one word: ready"))
     window = context_window(model)
     return (
         f"{endpoint.label_for(model)} answered {reply.text[:40]!r} in {time.monotonic() - began:.1f} s. "
-        f"Window: {f'{window:,}' if window else 'unknown'}; default budget: {default_budget(model):,}."
+        f"Window: {f'{window:,}' if window else 'unknown'}; default budget: {budget_for(model):,}."
     )

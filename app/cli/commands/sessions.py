@@ -13,6 +13,7 @@ from longtalk.util.errors import LongtalkError, UsageError
 if TYPE_CHECKING:
     from longtalk.app.cli.terminal.screen import Screen
     from longtalk.app.settings import Settings
+    from longtalk.util.recall.excerpt import Excerpt
 
 MOST_IMPORTS_LISTED = 20
 
@@ -22,13 +23,13 @@ MOST_IMPORTS_LISTED = 20
 @with_settings(STORE_OPTIONS)
 def sessions(screen: Screen, settings: Settings, as_json: bool) -> None:
     """List sessions, last used first."""
-    from longtalk.app.cli.sessions import Shelf, print_json
+    from longtalk.app.cli.sessions import Sessions, print_json
 
-    shelf = Shelf(screen, settings)
+    stored = Sessions(screen, settings)
     if as_json:
-        print_json([each._asdict() for each in shelf.sessions()])
+        print_json([each._asdict() for each in stored.latest()])
     else:
-        shelf.show_sessions()
+        stored.show_sessions()
 
 
 @click.command()
@@ -38,14 +39,13 @@ def sessions(screen: Screen, settings: Settings, as_json: bool) -> None:
 @with_settings(STORE_OPTIONS)
 def show(screen: Screen, settings: Settings, session_id: str, hidden: bool, as_json: bool) -> None:
     """Print a session's messages."""
-    from longtalk.app.cli.sessions import Shelf, print_json
+    from longtalk.app.cli.sessions import Sessions, print_json
     from longtalk.app.cli.transcript import said_in, show_session
-    from longtalk.util.log.content import whole_message
 
-    log = Shelf(screen, settings).existing(session_id)
+    log = Sessions(screen, settings).existing(session_id)
     records = said_in(log, hidden)
     if as_json:
-        print_json([whole_message(log, record) for record in records])
+        print_json([record.whole_form for record in records])
     else:
         show_session(screen, log, records)
 
@@ -57,13 +57,13 @@ def show(screen: Screen, settings: Settings, session_id: str, hidden: bool, as_j
 @with_settings(STORE_OPTIONS)
 def search(screen: Screen, settings: Settings, words: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Find text in all sessions."""
-    from longtalk.app.cli.sessions import Shelf, print_json
+    from longtalk.app.cli.sessions import Sessions, print_json
 
-    shelf = Shelf(screen, settings)
+    stored = Sessions(screen, settings)
     if as_json:
-        print_json([vars(hit) for hit in shelf.search(" ".join(words), limit)])
+        print_json(list(map(_hit_as_json, stored.search(" ".join(words), limit))))
     else:
-        shelf.show_search(" ".join(words), limit)
+        stored.show_search(" ".join(words), limit)
 
 
 @click.command("import")
@@ -72,13 +72,13 @@ def search(screen: Screen, settings: Settings, words: tuple[str, ...], limit: in
 @with_settings(STORE_OPTIONS)
 def import_(screen: Screen, settings: Settings, source: str, as_json: bool) -> None:
     """Read LangChain, OpenAI, ChatGPT or Claude histories, or a backup."""
-    from longtalk.app.cli.sessions import Shelf, counted, print_json
+    from longtalk.app.cli.sessions import Sessions, counted, print_json
     from longtalk.util.formats.importing import import_sessions
 
     if settings.storage == "memory":
         raise UsageError("What is imported into memory is gone when the command ends. Use --storage file.")
     with screen.waiting("Importing…"):
-        report = import_sessions(source, Shelf(screen, settings).store)
+        report = import_sessions(source, Sessions(screen, settings).backend)
     if as_json:
         print_json({**vars(report), "imported": [each._asdict() for each in report.imported]})
         return
@@ -112,17 +112,17 @@ def export(
     output: str | None,
 ) -> None:
     """Write a session out as Markdown, JSON or a backup."""
-    from longtalk.app.cli.sessions import Shelf
+    from longtalk.app.cli.sessions import Sessions
 
     if everything == (session_id is not None):
         raise UsageError("Give either a session's ID or --all. `longtalk sessions` lists the ids.")
     if everything and form == "langchain":
         raise UsageError("A LangChain file holds one session. Give its ID, or another --format.")
-    shelf = Shelf(screen, settings)
+    stored = Sessions(screen, settings)
     if session_id is None:
-        shelf.export_all(form or "lossless", output)
+        stored.export_all(form or "lossless", output)
     else:
-        shelf.export([shelf.existing(session_id)], form, output)
+        stored.export([stored.existing(session_id)], form, output)
 
 
 @click.command()
@@ -131,14 +131,14 @@ def export(
 @with_settings(STORE_OPTIONS)
 def delete(screen: Screen, settings: Settings, session_id: str, yes: bool) -> None:
     """Erase a session, with its stored outputs and index entries."""
-    from longtalk.app.cli.sessions import Shelf, confirm, counted
+    from longtalk.app.cli.sessions import Sessions, confirm, counted
     from longtalk.util.log.erasing import delete_log
-    from longtalk.util.log.reading import read_tip
+    from longtalk.util.log.reading import read_state
     from longtalk.util.log.turn_lock import TurnLock
 
-    log = Shelf(screen, settings).existing(session_id)
-    head = read_tip(log).head
-    question = f'Erase {session_id} ("{head.title}", {counted(head.view.total, "message")}) for good?'
+    log = Sessions(screen, settings).existing(session_id)
+    state = read_state(log)
+    question = f'Erase {session_id} ("{state.label}", {counted(state.total, "message")}) for good?'
     if not (yes or confirm(question)):
         raise LongtalkError(
             "Nothing was deleted." + ("" if sys.stdin.isatty() else " Pass --yes to delete it.")
@@ -146,6 +146,11 @@ def delete(screen: Screen, settings: Settings, session_id: str, yes: bool) -> No
     with TurnLock(log):
         delete_log(log)
     screen.note(f"Deleted {session_id}.")
+
+
+def _hit_as_json(hit: Excerpt) -> dict[str, object]:
+    place = {"session_id": hit.session_id, "id": hit.message_id, "time": hit.time}
+    return place | {"role": hit.role, "excerpt": hit.text, "spans": hit.spans}
 
 
 COMMANDS = [sessions, show, search, import_, export, delete]

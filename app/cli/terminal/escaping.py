@@ -10,7 +10,7 @@ _UNSAFE = re.compile(
 _CONTROL_PICTURES = 0x2400
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Turn whatever could command a terminal into something to look at: ESC becomes ␛.
 
     Each character is judged alone, so a stream may be cut anywhere. That is also why carriage
@@ -22,7 +22,7 @@ def harmless(text: str) -> str:
 def one_line(text: str) -> str:
     """Harmless text for a place with room for a single line."""
     line = " ".join(text.split())
-    return line if line.isprintable() else harmless(line)
+    return line if line.isprintable() else escape_controls(line)
 
 
 def _picture(match: re.Match[str]) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from longtalk.app.cli.terminal.activity import Activity
 from longtalk.app.cli.terminal.columns import align, shorten
 from longtalk.app.cli.terminal.display import Display, OpenPrompt, undisturbed
-from longtalk.app.cli.terminal.escaping import harmless, one_line
+from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.reply import Reply
 from longtalk.app.cli.terminal.stream import Stream
 from longtalk.util._base.logging import logger
@@ -158,7 +158,7 @@ class Screen:
 
     def _aside(self, text: str, style: str) -> None:
         # Even when stderr is a file, it is a person who will read it.
-        lines = harmless(text).split("\n")
+        lines = escape_controls(text).split("\n")
         if self._err.is_terminal:
             wrapper = textwrap.TextWrapper(
                 self._err.size.columns, break_long_words=False, break_on_hyphens=False
@@ -213,4 +213,4 @@ def call_text(name: str, args: Mapping[str, object]) -> str:
 
 
 def _glimpse(row: str) -> str:
-    return harmless(row[:_GLIMPSE]).replace("\n", " ").expandtabs(4)
+    return escape_controls(row[:_GLIMPSE]).replace("\n", " ").expandtabs(4)

@@ -8,7 +8,7 @@ import sys
 from functools import cached_property
 from typing import TYPE_CHECKING, TextIO
 
-from longtalk.app.cli.terminal.escaping import harmless
+from longtalk.app.cli.terminal.escaping import escape_controls
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -49,7 +49,7 @@ class Stream:
         if not self.is_terminal:
             return plain
         if not self.is_smart or (isinstance(text, str) and not style):
-            return harmless(plain)
+            return escape_controls(plain)
 
         from rich.color import ColorSystem
         from rich.text import Text
@@ -60,7 +60,7 @@ class Stream:
             if os.environ.get("NO_COLOR"):
                 look = look.without_color
             # The sixteen standard colours follow the user's theme, light or dark.
-            painted.append(look.render(harmless(part), color_system=ColorSystem.STANDARD))
+            painted.append(look.render(escape_controls(part), color_system=ColorSystem.STANDARD))
         return "".join(painted)
 
     @cached_property

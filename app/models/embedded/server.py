@@ -11,6 +11,7 @@ import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection
+from importlib.util import find_spec
 from pathlib import Path
 
 from longtalk.app.models.embedded.header import read_header
@@ -51,6 +52,11 @@ def serve(source: str | None = None, context_window: int | None = None) -> Serve
     """The server for `source`: a path, `owner/repo`, `owner/repo/file.gguf`, or None for the default."""
     if context_window is not None and context_window < MIN_WINDOW:
         raise UsageError(f"A context window of {context_window} is too small. Give at least {MIN_WINDOW}.")
+    if find_spec("xllamacpp") is None:
+        raise UsageError(
+            "The embedded model needs xllamacpp, which has no build for this machine. "
+            "Use a server instead: -m ollama, --base-url URL, or OPENAI_API_KEY."
+        )
     key = (source or None, context_window)
     with _starting:
         if key not in _servers:
@@ -122,9 +128,9 @@ def _load_error(path: Path, log: str) -> LongtalkError:
         )
     if re.search(r"not within the file bounds|failed to read", log):
         return FormatError(f"{path} is cut short or damaged. Delete it and download it again.")
-    # The first complaint, whether logged, asserted or raised, is the cause. The rest follow from it.
-    complaint = re.search(r"^[\d.]+ E (.+)|(GGML_ASSERT.+)|^(\w+Error: .+)", log, re.MULTILINE)
-    reason = "".join(complaint.groups("")).strip()[:200] if complaint else "it stopped without a reason"
+    # The first fault, whether logged, asserted or raised, is the cause. The rest follow from it.
+    fault = re.search(r"^[\d.]+ E (.+)|(GGML_ASSERT.+)|^(\w+Error: .+)", log, re.MULTILINE)
+    reason = "".join(fault.groups("")).strip()[:200] if fault else "it stopped without a reason"
     return ModelError(f"llama.cpp can't run {path}: {reason}. Try another model or a smaller context window.")
 
 

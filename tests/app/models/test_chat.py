@@ -6,7 +6,7 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, message_chunk_to_message
 from langchain_core.messages.ai import add_ai_message_chunks
 
-from longtalk.app.models.presets import PRESETS
+from longtalk.app.settings.presets import PRESETS
 from tests.support.server import Call, Events, Failure, Reply
 
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object", "properties": {}}}}]

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from longtalk.app.models.endpoint import Endpoint, resolve
-from longtalk.app.models.presets import PRESETS
 from longtalk.app.settings import load_settings
+from longtalk.app.settings.presets import PRESETS
 from longtalk.util.errors import UsageError
 
 MINE, THEIRS = "http://mine.invalid/v1", "http://theirs.invalid/v1"

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.formats.importing import import_sessions
 
 
 @pytest.fixture
 def store(place):
-    return open_store(*place)
+    return open_backend(*place)
 
 
 @pytest.fixture

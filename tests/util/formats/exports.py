@@ -1,6 +1,6 @@
 """Small histories in the shapes that other programs write."""
 
-from longtalk.util.history.history import Session
+from longtalk.util.history.history import History
 
 MAY_2024 = 1_715_774_400
 
@@ -35,7 +35,7 @@ def openai(*lines):
 
 
 def messages_of(store, session_id):
-    return [entry.message for entry in Session(store.log(session_id)).entries()]
+    return History(store.log(session_id)).messages
 
 
 def texts_of(store, session_id):

@@ -8,11 +8,11 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, messages_from_dict
 from markdown_it import MarkdownIt
 
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.errors import FormatError, StorageError, UsageError
 from longtalk.util.formats.exporting import export_session
 from longtalk.util.formats.importing import import_sessions
-from longtalk.util.history.history import Session
+from longtalk.util.history.history import History
 from longtalk.util.log.copying import copy_log
 from longtalk.util.log.state import Summary
 from tests.support.messages import call, result
@@ -31,11 +31,11 @@ def exported(log, format):
 @pytest.fixture
 def log(tmp_path):
     """A session with everything in it: a /clear, an undo, a summary, pins, tools and large content."""
-    session = Session(open_store("file", tmp_path / "source").log("dinner"))
-    session.add([SystemMessage("Be brief"), HumanMessage("cleared")])
+    session = History(open_backend("file", tmp_path / "source").log("dinner"))
+    session.append([SystemMessage("Be brief"), HumanMessage("cleared")])
     session.hide_all()
-    session.add([HumanMessage("Look \ud83d"), call(q="肉"), result(LARGE), AIMessage("Done")])
-    session.add([HumanMessage("undone")])
+    session.append([HumanMessage("Look \ud83d"), call(q="肉"), result(LARGE), AIMessage("Done")])
+    session.append([HumanMessage("undone")])
     session.undo()
     session.amend("checkpoint", lambda head: replace(head, summary=Summary("They cooked", 5, 1)))
     session.set_state(title="Dinner", pins=("no nuts",))
@@ -43,21 +43,21 @@ def log(tmp_path):
 
 
 def test_a_backup_of_several_sessions_restores_whole_into_any_store(log, bring, store):
-    fork = log.store.log("dinner-2")
+    fork = log.backend.log("dinner-2")
     copy_log(log, fork)
     backup = exported(fork, "lossless") + exported(log, "lossless")
     assert bring(backup).imported == [("dinner-2", "Dinner", 5), ("dinner", "Dinner", 5)]
-    assert snapshot(store) == snapshot(log.store)
+    assert snapshot(store) == snapshot(log.backend)
     assert texts_of(store, "dinner")[3] == LARGE
     assert exported(store.log("dinner"), "lossless") == exported(log, "lossless")
-    Session(store.log("dinner")).add([HumanMessage("More")])
+    History(store.log("dinner")).append([HumanMessage("More")])
     assert bring(backup).unchanged == ["dinner-2", "dinner"]
 
 
 def test_a_newer_backup_extends_its_session_and_never_overwrites_another(log, bring, store):
-    Session(store.log("dinner")).add([HumanMessage("Mine")])
+    History(store.log("dinner")).append([HumanMessage("Mine")])
     [(session_id, _, _)] = bring(exported(log, "lossless")).imported
-    Session(log).add([HumanMessage("More")])
+    History(log).append([HumanMessage("More")])
     assert bring(exported(log, "lossless")).imported == [(session_id, "Dinner", 6)]
     assert texts_of(store, "dinner") == ["Mine"]
 
@@ -67,13 +67,13 @@ def test_a_raw_log_imports_with_the_content_beside_it_and_without_a_torn_line(lo
     with log.path.open("ab") as file:
         file.write(b'{"id":99,"time":"20')
     assert import_sessions(log.place, store).skipped == {"unfinished last line of a log": 1}
-    assert messages_of(store, "dinner") == messages_of(log.store, "dinner")
+    assert messages_of(store, "dinner") == messages_of(log.backend, "dinner")
 
 
 def test_a_folder_of_raw_logs_moves_into_any_store(log, store):
-    copy_log(log, log.store.log("晚饭"))
-    import_sessions(str(log.store.folder), store)
-    assert snapshot(store) == snapshot(log.store)
+    copy_log(log, log.backend.log("晚饭"))
+    import_sessions(str(log.backend.folder), store)
+    assert snapshot(store) == snapshot(log.backend)
     assert texts_of(store, "晚饭")[3] == LARGE
 
 
@@ -84,7 +84,7 @@ def test_a_raw_log_without_its_content_says_what_is_missing(log, bring):
 
 @on_stores("memory")
 @pytest.mark.parametrize(
-    ("damage", "complaint"),
+    ("damage", "error_text"),
     [
         (lambda lines: lines[:-1], "lacks some lines"),
         (lambda lines: lines[:2] + lines[3:], "lacks some lines"),
@@ -93,20 +93,20 @@ def test_a_raw_log_without_its_content_says_what_is_missing(log, bring):
         (lambda lines: [lines[0].replace(b'"version":1', b'"version":2'), *lines[1:]], "Upgrade"),
     ],
 )
-def test_a_damaged_backup_restores_nothing_of_its_session(log, bring, store, damage, complaint):
-    with pytest.raises((FormatError, StorageError), match=complaint):
+def test_a_damaged_backup_restores_nothing_of_its_session(log, bring, store, damage, error_text):
+    with pytest.raises((FormatError, StorageError), match=error_text):
         bring(b"\n".join(damage(exported(log, "lossless").splitlines())))
     assert not list(store.logs())
 
 
 def test_langchain_reads_the_langchain_export(log):
-    assert messages_from_dict(json.loads(exported(log, "langchain"))) == messages_of(log.store, "dinner")
+    assert messages_from_dict(json.loads(exported(log, "langchain"))) == messages_of(log.backend, "dinner")
 
 
 def test_the_openai_export_is_one_line_of_what_is_visible_under_the_stored_prompt(log):
     broken = {"id": "b", "name": "lookup", "args": '{"q', "error": None}
-    Session(log).add([AIMessage("", invalid_tool_calls=[broken])])
-    Session(log).set_state(system="Be kind")
+    History(log).append([AIMessage("", invalid_tool_calls=[broken])])
+    History(log).set_state(system="Be kind")
     [line] = exported(log, "openai").splitlines()
     system, _, asked, answered, _, last = json.loads(line)["messages"]
     assert system == {"role": "system", "content": "Be kind"}
@@ -119,13 +119,13 @@ def test_the_openai_export_is_one_line_of_what_is_visible_under_the_stored_promp
 @pytest.mark.parametrize("format", ["openai", "langchain"])
 def test_an_export_imports_again(log, bring, store, format):
     bring(exported(log, format))
-    assert texts_of(store, "chat") == texts_of(log.store, "dinner")
+    assert texts_of(store, "chat") == texts_of(log.backend, "dinner")
     assert messages_of(store, "chat")[2].tool_calls == call(q="肉").tool_calls
 
 
 def test_markdown_shows_what_is_visible_and_keeps_its_formatting(log):
     reply = "## Steps\n\n**Boil** if `a<b`, see [this](https://example.com).\n\n```html\n<p>\n```"
-    Session(log).add([AIMessage(reply)])
+    History(log).append([AIMessage(reply)])
     page = exported(log, "markdown").decode()
     assert page.startswith("# Dinner\n\n## Pinned\n\n- no nuts\n\n## System · ")
     assert page.endswith(f"\n\n{reply}\n")
@@ -150,8 +150,8 @@ def test_markdown_shows_what_is_visible_and_keeps_its_formatting(log):
     ],
 )
 def test_markdown_keeps_text_as_text(tmp_path, text):
-    session = Session(open_store("file", tmp_path).log("page"))
-    session.add([HumanMessage(text, name=text), AIMessage("After")])
+    session = History(open_backend("file", tmp_path).log("page"))
+    session.append([HumanMessage(text, name=text), AIMessage("After")])
     page = exported(session.log, "markdown").decode()
     blocks = MarkdownIt().parse(page)
     assert [block.tag for block in blocks if block.nesting >= 0 and block.tag] == [

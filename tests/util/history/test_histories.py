@@ -9,7 +9,7 @@ import pytest
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
 
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.errors import UsageError
 from longtalk.util.history import InMemoryChatMessageHistory, trim_history
 from tests.support.messages import texts
@@ -154,7 +154,7 @@ def test_a_nameless_memory_history_is_freed_with_its_holder():
 
 
 def test_a_log_gives_the_records_that_are_picked_from_it(place, opener):
-    log = open_store(*place).log("s")
+    log = open_backend(*place).log("s")
     assert list(log.pick([1])) == []
     opener("s").add_messages([("human", str(number)) for number in range(700)])
     whole, chance = list(log.forwards()), random.Random(0)

@@ -1,7 +1,9 @@
+from typing import NamedTuple
+
 import pytest
 
 from longtalk.util.history import create_history
-from longtalk.util.history.mirror import session_of
+from longtalk.util.recall.quoting import render
 from longtalk.util.recall.recall import Recall
 
 SMALL_TALK = (
@@ -12,13 +14,17 @@ SMALL_TALK = (
 )
 
 
+class Quoted(NamedTuple):
+    text: str
+    ids: tuple
+
+
 class Chat:
     """A history and what recall finds in it. Tokens are characters, unless a test says otherwise."""
 
     def __init__(self, history):
         self.history = history
-        self.session = session_of(history)
-        self.log = self.session.log
+        self.log = history.log
 
     def say(self, *messages):
         self.history.add_messages([("human", each) if isinstance(each, str) else each for each in messages])
@@ -29,13 +35,14 @@ class Chat:
 
     def excerpts(self, question, embeddings=None, **options):
         options = {"previous": "", "before": 2**31 - 1, "tokens": 1000, "count": len} | options
-        return Recall(self.log, embeddings).excerpts(question, **options)
+        found = Recall(self.log, embeddings).excerpts(question, **options)
+        return Quoted(render(found) if found else "", tuple(sorted(each.message_id for each in found)))
 
     def recalled(self, question, **options):
         return self.excerpts(question, **options).text
 
     def found(self, query, limit=20):
-        return [hit.excerpt for hit in Recall(self.log).search(query, limit)]
+        return [hit.text for hit in Recall(self.log).search(query, limit)]
 
 
 @pytest.fixture

@@ -5,21 +5,19 @@ import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
 from longtalk.util.history import trim_history
-from longtalk.util.history.mirror import session_of
 from longtalk.util.log.erasing import delete_log
 from longtalk.util.recall import index
 from longtalk.util.recall.recall import Recall
-from longtalk.util.recall.search import search_store
+from longtalk.util.recall.search import search_backend
 from tests.support.processes import open_at, together
 
 
 def sql(chat, statement):
-    with closing(sqlite3.connect(chat.log.store.index_path)) as connection, connection:
+    with closing(sqlite3.connect(chat.log.backend.index_path)) as connection, connection:
         return connection.execute(statement).fetchall()
 
 
@@ -64,31 +62,31 @@ def test_exactly_the_visible_messages_are_found(chat, small_blocks, seed):
         elif step < 0.88:
             chat.history.undo()
         elif step < 0.94:
-            chat.session.hide_all()
+            chat.history.hide_all()
         elif step < 0.98:
             trim_history(chat.history, 6)
         else:
             chat.history.clear()
         if chance.random() < 0.4:
-            visible = chat.session.entries()
-            assert chat.found("kiln", 999) == [entry.record.text for entry in reversed(visible)]
+            visible = list(chat.history.backwards())[::-1]
+            assert chat.found("kiln", 999) == [entry.text for entry in reversed(visible)]
             assert chat.excerpts("kiln", tokens=99_999).ids == tuple(entry.id for entry in visible)
 
 
 def test_a_turn_that_the_provider_refused_is_kept_from_the_model_but_not_from_the_user(on_disk):
     chat = on_disk().say("kiln refused", "kiln fine")
-    chat.session.amend("state", lambda head: replace(head, view=replace(head.view, withheld=((1, 2),))))
+    chat.history.withhold((1, 2))
     assert chat.excerpts("kiln").ids == (2,)
     assert chat.found("kiln") == ["kiln fine"]
-    assert len(search_store(chat.log.store, "kiln", 9)) == 2
+    assert len(search_backend(chat.log.backend, "kiln", 9)) == 2
 
 
 def test_erasing_leaves_nothing_of_a_session_in_the_index(on_disk):
     kept = on_disk("kept").chatter()
     gone = on_disk("zanzibar").say({"type": "human", "name": "Quixote", "content": "xylophone 红烧肉"})
-    assert search_store(kept.log.store, "xylophone", 9)
+    assert search_backend(kept.log.backend, "xylophone", 9)
     delete_log(gone.log)
-    left = b"".join(path.read_bytes() for path in kept.log.store.index_path.parent.iterdir())
+    left = b"".join(path.read_bytes() for path in kept.log.backend.index_path.parent.iterdir())
     for word in ("zanzibar", "uixot", "xylophon", "红烧"):
         assert word.encode() not in left
     assert index.checksum("xylophon").to_bytes(4) not in left
@@ -100,9 +98,9 @@ def test_erasing_leaves_nothing_of_a_session_in_the_index(on_disk):
 
 def test_a_log_deleted_by_hand_leaves_the_index_at_the_next_search(on_disk):
     kept, gone = on_disk("kept").say("kiln"), on_disk("gone").say("kiln")
-    assert len(search_store(kept.log.store, "kiln", 9)) == 2
+    assert len(search_backend(kept.log.backend, "kiln", 9)) == 2
     gone.log.path.unlink()
-    assert len(search_store(kept.log.store, "kiln", 9)) == 1
+    assert len(search_backend(kept.log.backend, "kiln", 9)) == 1
     assert sql(kept, "SELECT key FROM sessions") == [("kept",)]
 
 
@@ -151,7 +149,7 @@ DAMAGE = {
 def test_a_damaged_index_is_rebuilt_with_progress(on_disk, small_blocks, caplog, damage):
     chat = on_disk().say("My locker is 417.").chatter()
     expected = chat.recalled("locker")
-    DAMAGE[damage](chat, chat.log.store.index_path)
+    DAMAGE[damage](chat, chat.log.backend.index_path)
     with caplog.at_level(logging.INFO, "longtalk"):
         assert chat.recalled("locker") == expected != ""
     progress = [record.progress[1:] for record in caplog.records if hasattr(record, "progress")]
@@ -161,7 +159,7 @@ def test_a_damaged_index_is_rebuilt_with_progress(on_disk, small_blocks, caplog,
 
 def test_an_index_that_cannot_be_written_is_kept_in_memory_with_one_warning(on_disk, caplog):
     chat = on_disk().say("kiln one")
-    chat.log.store.index_path.parent.write_text("a file where the folder should be")
+    chat.log.backend.index_path.parent.write_text("a file where the folder should be")
     assert chat.found("kiln") == ["kiln one"]
     assert "kiln two" in on_disk().say("kiln two").recalled("kiln")
     assert ["kept in memory" in message for message in caplog.messages] == [True]
@@ -170,14 +168,14 @@ def test_an_index_that_cannot_be_written_is_kept_in_memory_with_one_warning(on_d
 def test_the_index_is_private_and_no_file_stays_open(on_disk):
     chat = on_disk().say("kiln")
     chat.found("kiln")
-    path = chat.log.store.index_path
+    path = chat.log.backend.index_path
     assert list(path.parent.iterdir()) == [path]  # SQLite removes its WAL on the last close
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
 
 
 def test_asking_an_empty_session_creates_nothing(on_disk, tmp_path):
     chat = on_disk()
-    assert (chat.recalled("kiln"), chat.found("kiln"), search_store(chat.log.store, "kiln", 9)) == (
+    assert (chat.recalled("kiln"), chat.found("kiln"), search_backend(chat.log.backend, "kiln", 9)) == (
         "",
         [],
         [],
@@ -188,7 +186,7 @@ def test_asking_an_empty_session_creates_nothing(on_disk, tmp_path):
 def write_and_find(place, session_id, label):
     """How many of its own messages a writer found straight after writing each."""
     history = open_at(place, session_id)
-    recall, found = Recall(session_of(history).log), 0
+    recall, found = Recall(history.log), 0
     for number in range(15):
         history.add_user_message(f"kiln {label}x{number}")
         found += len(recall.search(f"{label}x{number}", 9))

@@ -3,21 +3,21 @@ import sys
 
 import pytest
 
-from longtalk.util.recall.search import search_store
+from longtalk.util.recall.search import search_backend
 from longtalk.util.recall.terms import is_follow_up
 
 
 def marked(chat, query):
-    hits = search_store(chat.log.store, query, 20)
-    return [[hit.excerpt[start:end] for start, end in hit.spans] for hit in hits]
+    hits = search_backend(chat.log.backend, query, 20)
+    return [[hit.text[start:end] for start, end in hit.spans] for hit in hits]
 
 
 def test_all_sessions_are_searched_the_latest_first(anywhere):
     for session_id, time in (("new", "2024-05-01T10:00:00+00:00"), ("old", "2024-01-01T10:00:00")):
         chat = anywhere(session_id)
         chat.say(*[{"type": role, "content": "A kiln.", "time": time} for role in ("human", "ai")])
-    hits = search_store(chat.log.store, "kiln", 3)
-    assert [(hit.session_id, hit.id, hit.role, hit.time[:7]) for hit in hits] == [
+    hits = search_backend(chat.log.backend, "kiln", 3)
+    assert [(hit.session_id, hit.message_id, hit.role, hit.time[:7]) for hit in hits] == [
         ("new", 2, "ai", "2024-05"),
         ("new", 1, "human", "2024-05"),
         ("old", 2, "ai", "2024-01"),
@@ -47,7 +47,7 @@ def test_hits_hold_every_word_and_mark_it(chat, query, expected):
 )
 def test_a_query_is_text_and_not_syntax(chat, query):
     chat.say("an unrelated line", f"I typed {query} once")
-    assert [hit.id for hit in search_store(chat.log.store, query, 9)] == [2]
+    assert [hit.message_id for hit in search_backend(chat.log.backend, query, 9)] == [2]
 
 
 @pytest.mark.parametrize("query", ["", "  ", "***"])
@@ -77,8 +77,9 @@ def test_a_search_of_one_session_goes_on_to_partial_matches_the_rarest_first(cha
 def test_searching_imports_nothing_heavy(on_disk, tmp_path):
     on_disk().say("kiln")
     script = (
-        "import sys; from longtalk.util.backends import open_store; from longtalk.util.recall.search import search_store;"
-        "assert search_store(open_store('file', sys.argv[1]), 'kiln', 1);"
+        "import sys; from longtalk.util.backends import open_backend;"
+        "from longtalk.util.recall.search import search_backend;"
+        "assert search_backend(open_backend('file', sys.argv[1]), 'kiln', 1);"
         "print([name for name in ('langchain_core', 'numpy', 'sqlalchemy') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "chats"], text=True) == "[]\n"

@@ -123,7 +123,7 @@ def test_the_prompts_beginning_stays_put_also_across_restarts(seed):
 def test_a_turn_reads_no_more_of_a_long_log_than_of_a_shorter_one(monkeypatch, strategy):
     reads = []
     decode = file.decode
-    monkeypatch.setattr(file, "decode", lambda line: reads.append(1) or decode(line))
+    monkeypatch.setattr(file, "decode", lambda *line: reads.append(1) or decode(*line))
 
     def records_read(turns):
         create_history(small_talk(turns), "file", f"s{turns}")

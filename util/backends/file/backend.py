@@ -18,8 +18,8 @@ from longtalk.util._base.logging import logger
 from longtalk.util.backends.file.lines import find_line, lines_backwards, lines_forwards
 from longtalk.util.backends.file.listing import describe_file, open_to_list
 from longtalk.util.errors import SessionBusyError, StorageError
-from longtalk.util.log.listing import SessionInfo, describe
-from longtalk.util.log.protocol import session_key
+from longtalk.util.log.listing import describe
+from longtalk.util.log.protocol import SessionInfo, session_key
 from longtalk.util.log.records import FORMAT, REFERENCE, VERSION, Record, check_version, decode, encode
 
 SUFFIX = ".jsonl"
@@ -32,7 +32,7 @@ _LEADING_ID = re.compile(rb'\{"id":([1-9][0-9]{0,9}),')
 _OURS_BESIDE = re.compile(rf"{REFERENCE.pattern}\.json|torn-\d+\.txt")
 
 
-class FileStore:
+class FileBackend:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.index_path = folder / ".index" / "search.sqlite3"
@@ -72,11 +72,11 @@ class FileStore:
 
 
 class FileLog:
-    def __init__(self, store: FileStore, session_id: str) -> None:
-        self.store = store
+    def __init__(self, backend: FileBackend, session_id: str) -> None:
+        self.backend = backend
         self.session_id = session_id
         self.key = session_key(session_id)
-        self.place = f"{store.folder}{os.sep}{self.key}{SUFFIX}"
+        self.place = f"{backend.folder}{os.sep}{self.key}{SUFFIX}"
         self._reported: set[int] = set()
         self._written = ""  # the stamp that our last append left: a file in that state needs no check
 
@@ -87,11 +87,11 @@ class FileLog:
     @cached_property
     def _beside(self) -> Path:
         """The folder for the session's large content and torn lines."""
-        return self.store.folder / f"{self.key}.d"
+        return self.backend.folder / f"{self.key}.d"
 
     @cached_property
     def _append_lock(self) -> Path:
-        return self.store.folder / ".locks" / f"{self.key}.append"
+        return self.backend.folder / ".locks" / f"{self.key}.append"
 
     @cached_property
     def _turn_lock(self) -> Path:
@@ -123,7 +123,7 @@ class FileLog:
                 if reached is None or wanted - reached > WORTH_A_SEEK:
                     file.seek(find_line(file, start, end, wanted, _claimed_id))
                     reached = wanted - 1
-                record = _record_in(next(islice(file, wanted - reached - 1, None), b""))
+                record = _record_in(next(islice(file, wanted - reached - 1, None), b""), self)
                 reached = wanted
                 if record is None or record.id != wanted:  # the log is damaged or edited here
                     record, reached = next(self.forwards(wanted - 1), None), None
@@ -150,7 +150,7 @@ class FileLog:
             status = os.fstat(descriptor)
             size = status.st_size
             if _stamp(status) != self._written:
-                data = self._mend_end(descriptor) + data
+                data = self._repair_end(descriptor) + data
                 size = os.lseek(descriptor, 0, os.SEEK_END)
             try:
                 files.write_synced(descriptor, data)
@@ -161,7 +161,7 @@ class FileLog:
         finally:
             os.close(descriptor)
         if not size:
-            files.sync_folder(self.store.folder)
+            files.sync_folder(self.backend.folder)
         return self._written
 
     def put_content(self, ref: str, body: bytes) -> None:
@@ -173,19 +173,19 @@ class FileLog:
         return None
 
     def try_lock_turn(self) -> Callable[[], None] | None:
-        with files.explained("write in", self.store.folder):
+        with files.explained("write in", self.backend.folder):
             lock = files.try_lock(self._turn_lock)
         return None if lock is None else partial(files.unlock, lock)
 
     def clear(self) -> None:
         if self._is_ours():
             files.write_whole(self.path, self._header())
-        self._erase_beside()
+        self._erase_content()
 
     def delete(self) -> None:
         if self._is_ours():
             self.path.unlink()
-        self._erase_beside()
+        self._erase_content()
         with suppress(OSError):  # Windows keeps a file that is open
             self._turn_lock.unlink(missing_ok=True)
             self._append_lock.unlink()
@@ -194,7 +194,7 @@ class FileLog:
         """False if there is no file; an error if it is someone else's, which we must not erase."""
         return bool(list(self._opened()))
 
-    def _erase_beside(self) -> None:
+    def _erase_content(self) -> None:
         """Only our own files: the session "conf" may lie beside someone's conf.d."""
         for path in self._beside.glob("*"):
             if _OURS_BESIDE.match(path.name):
@@ -213,7 +213,7 @@ class FileLog:
     def _decoded(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Record]:
         for offset, line in lines:
             try:
-                yield decode(line)
+                yield decode(line, self)
             except ValueError:
                 # A last line without its newline is being written, or will be set aside.
                 if line.endswith(b"\n") and line.strip() and offset not in self._reported:
@@ -228,7 +228,7 @@ class FileLog:
         with self.path.open("rb") as file:
             return sum(1 for _ in lines_forwards(file, 0, offset)) + 1
 
-    def _mend_end(self, descriptor: int) -> bytes:
+    def _repair_end(self, descriptor: int) -> bytes:
         """Set a torn last line aside, and return what must be written before the next record."""
         with os.fdopen(descriptor, "rb", closefd=False) as file:
             file.seek(0)
@@ -296,9 +296,9 @@ def _id_of(line: bytes) -> int | None:
     return record.id if (record := _record_in(line)) else None
 
 
-def _record_in(line: bytes) -> Record | None:
+def _record_in(line: bytes, log: FileLog | None = None) -> Record | None:
     try:
-        return decode(line)
+        return decode(line, log)
     except ValueError:
         return None
 

@@ -5,8 +5,9 @@ import os
 from itertools import chain
 from typing import BinaryIO
 
-from longtalk.util.log.listing import SessionInfo, describe_quickly
-from longtalk.util.log.records import Marker, decode
+from longtalk.util.log.listing import describe_quickly
+from longtalk.util.log.protocol import SessionInfo
+from longtalk.util.log.records import decode
 
 BLOCK = 32 * 1024
 _MARKER_SIGN = b',"head":{"state":{'
@@ -34,9 +35,9 @@ def describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo | 
         return None
     following = map(decode, lines)
     first, last = next(following), decode(lines[-1])
-    if isinstance(last, Marker):
+    if last.state:
         return describe_quickly(session_id, last, (), last)
-    if last.id - first.id != len(lines) - 1 or not (isinstance(first, Marker) or first.id == 1):
+    if last.id - first.id != len(lines) - 1 or not (first.state or first.id == 1):
         raise ValueError("the log was edited")
-    marker = first if isinstance(first, Marker) else None
+    marker = first if first.state else None
     return describe_quickly(session_id, marker, chain([first], following), last)

@@ -26,12 +26,12 @@ from longtalk.util._base.logging import logger
 from longtalk.util.backends import Location
 from longtalk.util.backends.sql import tables
 from longtalk.util.backends.sql.database import Database
-from longtalk.util.backends.sql.dialects import Upsert, backend_at
+from longtalk.util.backends.sql.dialects import Upsert, dialect_at
 from longtalk.util.backends.sql.lease import Lease, forget_expired
-from longtalk.util.log.listing import SessionInfo, describe, describe_quickly
-from longtalk.util.log.protocol import session_key
+from longtalk.util.log.listing import describe, describe_quickly
+from longtalk.util.log.protocol import SessionInfo, session_key
 from longtalk.util.log.reading import opening_of
-from longtalk.util.log.records import Marker, MessageRecord, Record, decode, encode
+from longtalk.util.log.records import Record, decode, encode
 
 FIRST_PAGE, LARGEST_PAGE = 32, 1024
 MOST_PICKED = 500  # each id is a parameter, and an old SQLite takes 999
@@ -48,18 +48,18 @@ _STAMP = select(tables.sessions.c.stamp).where(tables.sessions.c.session == _key
 _CONTENT = select(tables.contents.c.body).filter_by(session=_key, ref=bindparam("ref"))
 
 
-def open_sql_store(location: Location = None) -> "SQLStore":
+def open_sql_backend(location: Location = None) -> "SQLBackend":
     """The store at a database URL or a SQLite file's path. Nothing connects until it is used."""
-    return SQLStore(Database(backend_at(location)))
+    return SQLBackend(Database(dialect_at(location)))
 
 
-class SQLStore:
+class SQLBackend:
     def __init__(self, database: Database) -> None:
         self.database = database
 
     @property
     def index_path(self) -> Path:
-        return self.database.backend.index_path
+        return self.database.dialect.index_path
 
     def log(self, session_id: str) -> "SQLLog":
         return SQLLog(self, session_id)
@@ -76,19 +76,18 @@ class SQLStore:
                 try:
                     marker = decode(row.marker or "") if row.last_marker else None
                     questions = [decode(row.question or "")] if row.next_question else []
-                    marker = marker if isinstance(marker, Marker) else None
                     yield describe_quickly(session_id, marker, questions, decode(row.last or ""))
                 except ValueError:
                     yield from filter(None, [describe(self.log(session_id))])
 
 
 class SQLLog:
-    def __init__(self, store: SQLStore, session_id: str) -> None:
-        self.store = store
+    def __init__(self, backend: SQLBackend, session_id: str) -> None:
+        self.backend = backend
         self.session_id = session_id
         self.key = session_key(session_id)
-        self._database = store.database
-        self.place = f"session {self.key} in {store.database.backend.place}"
+        self._database = backend.database
+        self.place = f"session {self.key} in {backend.database.dialect.place}"
         self._reported: set[int] = set()
         self._turn = threading.Lock()  # one lease at a time, so that a write knows which to confirm
         self._lease: Lease | None = None
@@ -123,8 +122,8 @@ class SQLLog:
         if not records:
             return self.stamp()
         stamp = secrets.token_hex(8)
-        marker = max((record.id for record in records if isinstance(record, Marker)), default=0)
-        later = (record for record in records if record.id > marker and isinstance(record, MessageRecord))
+        marker = max((record.id for record in records if record.state), default=0)
+        later = (record for record in records if record.id > marker)
         session = {
             "session": self.key,
             "id": json.dumps(self.session_id),
@@ -137,13 +136,13 @@ class SQLLog:
         with self._transaction() as connection:
             self._set_aside_from(connection, records[0].id)
             connection.execute(_ADD_RECORDS, rows)
-            connection.execute(_save_session(self._database.backend.insert), session)
+            connection.execute(_save_session(self._database.dialect.insert), session)
         return stamp
 
     def put_content(self, ref: str, body: bytes) -> None:
         row = {"session": self.key, "ref": ref, "body": body.decode(errors="replace")}
         with self._transaction() as connection:
-            connection.execute(self._database.backend.insert(tables.contents).on_conflict_do_nothing(), row)
+            connection.execute(self._database.dialect.insert(tables.contents).on_conflict_do_nothing(), row)
 
     def get_content(self, ref: str) -> bytes | None:
         rows = self._database.rows(_CONTENT, key=self.key, ref=ref)
@@ -193,7 +192,7 @@ class SQLLog:
             rows = self._database.rows(query, key=self.key, edge=edge, size=size, **values)
             for record_id, line in rows:
                 try:
-                    yield decode(line)
+                    yield decode(line, self)
                 except ValueError:
                     self._report(record_id)
             if len(rows) < size:

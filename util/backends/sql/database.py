@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError, StatementError
 
 from longtalk.util._base.logging import logger
 from longtalk.util._base.secrets import mask_secrets
-from longtalk.util.backends.sql.dialects import WAIT_SECONDS, Backend
+from longtalk.util.backends.sql.dialects import WAIT_SECONDS, SQLDialect
 from longtalk.util.backends.sql.tables import metadata, versions
 from longtalk.util.errors import SessionBusyError, StorageError
 from longtalk.util.log.records import VERSION, check_version
@@ -23,9 +23,9 @@ MOST_POOLS = 8
 
 
 class _Pool:
-    def __init__(self, backend: Backend) -> None:
-        self.engine = backend.create_engine()
-        self.identity = backend.identity()
+    def __init__(self, dialect: SQLDialect) -> None:
+        self.engine = dialect.create_engine()
+        self.identity = dialect.identity()
         self.has_schema = False
         self.writer = threading.RLock()
 
@@ -68,15 +68,15 @@ if hasattr(os, "register_at_fork"):
 
 
 class Database:
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, dialect: SQLDialect) -> None:
+        self.dialect = dialect
 
     def rows(self, query: Executable, **values: Any) -> Sequence[Any]:
         """All that the query finds: nothing, if nothing was ever written here. Reading creates nothing."""
         with self._explained("read"):
-            if connection := _process.transactions.get(self.backend.address):
+            if connection := _process.transactions.get(self.dialect.address):
                 return connection.execute(query, values).all()
-            if self.backend.identity() is None:
+            if self.dialect.identity() is None:
                 return ()
             pool = self._pool()
             with pool.engine.connect() as connection:
@@ -86,7 +86,7 @@ class Database:
     @contextmanager
     def transaction(self, subject: str) -> Iterator[Connection]:
         """Keeps out all others on the same subject. Inside another of this thread, it is part of that."""
-        transactions, address = _process.transactions, self.backend.address
+        transactions, address = _process.transactions, self.dialect.address
         with self._explained("write"):
             if address in transactions:
                 yield transactions[address]
@@ -96,7 +96,7 @@ class Database:
                 if not pool.has_schema:
                     self._create_schema(connection)
                     pool.has_schema = True
-                self.backend.begin(connection, subject)
+                self.dialect.begin(connection, subject)
                 transactions[address] = connection
                 try:
                     yield connection
@@ -110,17 +110,17 @@ class Database:
             with self._explained("remove the last traces from"):
                 pool = self._pool()
                 with self._queued(pool), pool.engine.connect() as connection:
-                    self.backend.scrub(connection)
+                    self.dialect.scrub(connection)
         except StorageError as error:
             logger.warning("%s", error)
 
     def _pool(self) -> _Pool:
-        pools, address = _process.pools, self.backend.address
+        pools, address = _process.pools, self.dialect.address
         with _process.lock:
-            if address in pools and pools[address].identity != self.backend.identity():
+            if address in pools and pools[address].identity != self.dialect.identity():
                 pools.pop(address).engine.dispose()  # or we would write on into a deleted file
             if address not in pools:
-                pools[address] = _Pool(self.backend)
+                pools[address] = _Pool(self.dialect)
             pools.move_to_end(address)
             if len(pools) > MOST_POOLS:
                 pools.popitem(last=False)[1].engine.dispose()
@@ -128,7 +128,7 @@ class Database:
 
     def _queued(self, pool: _Pool) -> AbstractContextManager[object]:
         """SQLite's own waiting is a sleep and a retry, which starves some among many threads."""
-        return self._holding(pool.writer) if self.backend.has_one_writer else nullcontext()
+        return self._holding(pool.writer) if self.dialect.has_one_writer else nullcontext()
 
     @contextmanager
     def _holding(self, lock: "threading.RLock") -> Iterator[None]:
@@ -142,14 +142,14 @@ class Database:
     def _has_schema(self, connection: Connection) -> bool:
         if not inspect(connection).has_table(versions.name):
             return False
-        check_version(connection.scalar(select(func.max(versions.c.version))), self.backend.place)
+        check_version(connection.scalar(select(func.max(versions.c.version))), self.dialect.place)
         return True
 
     def _create_schema(self, connection: Connection) -> None:
         if self._has_schema(connection):
             return
-        self.backend.prepare(connection)
-        self.backend.begin(connection, "the schema")
+        self.dialect.prepare(connection)
+        self.dialect.begin(connection, "the schema")
         if not self._has_schema(connection):  # another process may have come first
             metadata.create_all(connection, checkfirst=False)
             connection.execute(insert(versions).values(version=VERSION))
@@ -161,12 +161,12 @@ class Database:
             yield
         except (SQLAlchemyError, OSError) as error:
             cause = error.orig if isinstance(error, StatementError) else error
-            if self.backend.is_busy(cause):
+            if self.dialect.is_busy(cause):
                 raise self._busy() from None
             # The driver's later lines can quote a row, so they stay out of tracebacks as well.
             reason = " ".join(str(cause).partition("\n")[0].split()).rstrip(".")
-            message = f"Can't {action} {self.backend.place}: {mask_secrets(reason)}. {self.backend.advice}"
+            message = f"Can't {action} {self.dialect.place}: {mask_secrets(reason)}. {self.dialect.advice}"
             raise StorageError(message) from None
 
     def _busy(self) -> SessionBusyError:
-        return SessionBusyError(f"Another writer keeps {self.backend.place} locked. End it and try again.")
+        return SessionBusyError(f"Another writer keeps {self.dialect.place} locked. End it and try again.")

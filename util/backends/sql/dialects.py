@@ -162,11 +162,11 @@ class PostgreSQL:
         return getattr(error, "sqlstate", None) == "55P03"
 
 
-Backend = SQLite | PostgreSQL
+SQLDialect = SQLite | PostgreSQL
 Upsert = sqlite.Insert | postgresql.Insert
 
 
-def backend_at(location: Location) -> Backend:
+def dialect_at(location: Location) -> SQLDialect:
     if location is None:
         return _sqlite_at(data_folder() / DEFAULT_FILE)
     given = os.fspath(location)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from sqlalchemy import Connection, Double, bindparam, delete, select, update
 
 from longtalk.util.backends.sql.database import Database
-from longtalk.util.backends.sql.dialects import Backend, PostgreSQL, SQLite
+from longtalk.util.backends.sql.dialects import PostgreSQL, SQLDialect, SQLite
 from longtalk.util.backends.sql.tables import leases
 from longtalk.util.errors import SessionBusyError, StorageError
 
@@ -25,18 +25,18 @@ _FREE = delete(leases).where(_IS_OURS)
 class _Timed:
     """The statements that read the database's clock. Building one costs more than running it."""
 
-    def __init__(self, backend: type[Backend]) -> None:
-        expired = leases.c.expires <= backend.now
-        new_end = backend.now + bindparam("seconds", type_=Double)
+    def __init__(self, dialect: type[SQLDialect]) -> None:
+        expired = leases.c.expires <= dialect.now
+        new_end = dialect.now + bindparam("seconds", type_=Double)
         term = {"holder": bindparam("token"), "expires": new_end}
-        first = backend.insert(leases).values(session=bindparam("key"), **term)
+        first = dialect.insert(leases).values(session=bindparam("key"), **term)
         self.find = select(leases.c.holder).where(_OF_SESSION, ~expired)
         self.claim = first.on_conflict_do_update(index_elements=[leases.c.session], set_=term, where=expired)
         self.renew = update(leases).where(leases.c.holder.in_(bindparam("tokens"))).values(expires=new_end)
         self.forget = delete(leases).where(_OF_SESSION, expired)
 
 
-_TIMED = {backend: _Timed(backend) for backend in (SQLite, PostgreSQL)}
+_TIMED = {dialect: _Timed(dialect) for dialect in (SQLite, PostgreSQL)}
 
 
 class Lease:
@@ -46,7 +46,7 @@ class Lease:
         self.token = secrets.token_hex(16)
 
     def take(self) -> bool:
-        statements = _TIMED[type(self.database.backend)]
+        statements = _TIMED[type(self.database.dialect)]
         # Waiters ask often, so they only read until there is a chance.
         if self.database.rows(statements.find, key=self.key):
             return False
@@ -77,7 +77,7 @@ class Lease:
 
 
 def forget_expired(database: Database, connection: Connection, key: str) -> None:
-    connection.execute(_TIMED[type(database.backend)].forget, {"key": key})
+    connection.execute(_TIMED[type(database.dialect)].forget, {"key": key})
 
 
 class _Renewer:
@@ -108,7 +108,7 @@ class _Renewer:
                 return
             by_address: dict[str, list[Lease]] = {}
             for lease in held:
-                by_address.setdefault(lease.database.backend.address, []).append(lease)
+                by_address.setdefault(lease.database.dialect.address, []).append(lease)
             for group in by_address.values():
                 _renew(group[0].database, [lease.token for lease in group])
 
@@ -116,7 +116,7 @@ class _Renewer:
 def _renew(database: Database, tokens: list[str]) -> None:
     # A failure is tried again next round, and `confirm` catches a lease that was lost meanwhile.
     with suppress(StorageError), database.transaction(f"renewal {tokens[0]}") as connection:
-        connection.execute(_TIMED[type(database.backend)].renew, {"tokens": tokens, "seconds": LEASE_SECONDS})
+        connection.execute(_TIMED[type(database.dialect)].renew, {"tokens": tokens, "seconds": LEASE_SECONDS})
 
 
 _renewer = _Renewer()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from rich.text import Text
 
-from longtalk.app.cli.terminal.escaping import harmless
+from longtalk.app.cli.terminal.escaping import escape_controls
 from longtalk.app.cli.terminal.markdown.code import CodeBlock
 from longtalk.app.cli.terminal.markdown.inline import render_inline
 from longtalk.app.cli.terminal.markdown.tables import Table
@@ -52,7 +52,7 @@ class MarkdownStream:
         self._rows: list[Text] = []
 
     def feed(self, text: str) -> list[Text]:
-        *lines, unfinished = (self._unread + harmless(text)).split("\n")
+        *lines, unfinished = (self._unread + escape_controls(text)).split("\n")
         for line in lines:
             self._read_line(self._read_pieces(line))
         self._unread = self._read_pieces(unfinished)
@@ -196,9 +196,9 @@ def _place_to_cut(source: str) -> int:
     """After the last space or Chinese stop that is outside emphasis, code and links, if there is one."""
     stops = [stop.end() for stop in re.finditer("[ ，。]", source) if stop.end() > len(source) // 4]
     for stop in reversed(stops):
-        head = source[:stop]
-        marks = (head.count("`"), head.count("**"), head.lstrip("* ").count("*"), head.count("~~"))
-        if not any(count % 2 for count in marks) and head.count("[") <= head.count("]"):
+        state = source[:stop]
+        marks = (state.count("`"), state.count("**"), state.lstrip("* ").count("*"), state.count("~~"))
+        if not any(count % 2 for count in marks) and state.count("[") <= state.count("]"):
             return stop
     return stops[-1] if stops else len(source)
 

@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.text import Text
 
-from longtalk.app.cli.terminal.escaping import harmless
+from longtalk.app.cli.terminal.escaping import escape_controls
 
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 # CommonMark wants a space beside punctuation, so it misses the bold in **注意：**这样.
@@ -72,4 +72,4 @@ def _add_target(text: Text, target: object, label: str) -> None:
 
 def _clean(decoded: str) -> str:
     """An entity such as &#x202E; spells a character that wasn't in the source."""
-    return harmless(decoded).replace("\n", " ").replace("\t", " ")
+    return escape_controls(decoded).replace("\n", " ").replace("\t", " ")

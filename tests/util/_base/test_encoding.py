@@ -46,6 +46,20 @@ def test_a_few_broken_bytes_do_not_turn_utf8_into_something_else():
     assert decode(TEXT.encode() + b"\xff", "log") == TEXT + "\ufffd"
 
 
+@pytest.mark.parametrize("cut", [slice(1, None), slice(None, -1), slice(2, -2)])
+def test_utf8_that_is_cut_inside_a_character_is_still_utf8(cut):
+    assert "红烧肉怎么做" * 9 in decode(("红烧肉怎么做" * 11).encode()[cut], "log")
+
+
+def test_one_chinese_comment_in_a_long_gbk_file_is_read():
+    text = "x = 1  # some code\n" * 20_000 + "# 你好\n"
+    assert decode(text.encode("gbk"), "code") == text
+
+
+def test_a_coloured_log_is_text():
+    assert decode(b"\x1b[31mfailed\x1b[0m", "log") == "\x1b[31mfailed\x1b[0m"
+
+
 def test_nothing_is_an_empty_text():
     assert decode(b"", "notes") == decode(codecs.BOM_UTF8, "notes") == ""
 

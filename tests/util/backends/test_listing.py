@@ -3,16 +3,15 @@
 import random
 import shutil
 
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.history import open_history, trim_history
-from longtalk.util.history.mirror import session_of
 from longtalk.util.log.erasing import delete_log
 from longtalk.util.log.listing import SessionInfo, describe, list_sessions
 from tests.support.messages import small_talk
 
 
 def test_an_unused_store_lists_nothing(place):
-    assert list_sessions(open_store(*place)) == []
+    assert list_sessions(open_backend(*place)) == []
 
 
 def test_sessions_are_listed_last_used_first_whatever_their_time_zones(place, opener):
@@ -21,13 +20,13 @@ def test_sessions_are_listed_last_used_first_whatever_their_time_zones(place, op
         opener(session_id).add_messages(
             [{"type": kind, "content": f"{kind}\n text", "time": time} for kind in ("system", "human", "ai")]
         )
-    assert list_sessions(open_store(*place)) == [
+    assert list_sessions(open_backend(*place)) == [
         SessionInfo(session_id, "human text", times[session_id], 3) for session_id in ("Lunch/2", "早饭")
     ]
 
 
 def test_cleared_and_deleted_sessions_are_not_listed(place, opener):
-    store = open_store(*place)
+    store = open_backend(*place)
     for session_id in ("kept", "cleared", "deleted"):
         opener(session_id).add_user_message("hello")
     opener("cleared").clear()
@@ -37,14 +36,14 @@ def test_cleared_and_deleted_sessions_are_not_listed(place, opener):
 
 
 def test_the_listing_follows_every_kind_of_change(place, opener):
-    store, history, chance = open_store(*place), opener("s"), random.Random(5)
+    store, history, chance = open_backend(*place), opener("s"), random.Random(5)
     changes = [
         lambda: history.add_user_message(f"question {chance.random()}"),
         lambda: history.add_user_message(""),
         lambda: history.add_ai_message("answer " * chance.choice([1, 5000])),
         lambda: history.add_messages(small_talk(chance.choice([1, 64]), words=4)),
-        lambda: session_of(history).set_state(title=chance.choice([None, None, "Named"])),
-        lambda: session_of(history).hide_all(),
+        lambda: history.set_state(title=chance.choice([None, None, "Named"])),
+        lambda: history.hide_all(),
         lambda: trim_history(history, max_messages=3),
         history.undo,
         history.clear,
@@ -62,7 +61,7 @@ def test_stray_files_are_skipped_and_a_copied_log_goes_by_its_new_name(tmp_path,
     (tmp_path / "notes.txt").write_text("not a log")
     (tmp_path / "foreign.jsonl").write_text('{"role": "user"}\n')
     (tmp_path / "folder.jsonl").mkdir()
-    assert sorted(info.id for info in list_sessions(open_store("file", tmp_path))) == ["copy", "original"]
+    assert sorted(info.id for info in list_sessions(open_backend("file", tmp_path))) == ["copy", "original"]
     assert sorted(notice.split(":")[0] for notice in caplog.messages) == [
         "Skipped folder.jsonl",
         "Skipped foreign.jsonl",
@@ -73,5 +72,5 @@ def test_a_torn_log_is_listed_by_what_is_whole(tmp_path):
     open_history("file", "s", tmp_path).add_messages([("human", "hello"), ("ai", "hi")])
     with (tmp_path / "s.jsonl").open("ab") as file:
         file.write(b'{"id":3,"ti')
-    [info] = list_sessions(open_store("file", tmp_path))
+    [info] = list_sessions(open_backend("file", tmp_path))
     assert (info.title, info.messages) == ("hello", 2)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from langchain_core.messages import HumanMessage
 
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.errors import StorageError
 from longtalk.util.log.erasing import delete_log
 from tests.support.messages import texts
@@ -66,12 +66,12 @@ def fill_the_disk(send, place, room, size):
 @pytest.mark.parametrize(("room", "size"), [(150_001, 3000), (150_001, 200_000), (1, 300)])
 def test_a_full_disk_fails_one_append_and_costs_nothing_else(place, room, size, caplog):
     with child(fill_the_disk, place, room, size) as writer:
-        count, complaint = writer.receive()
+        count, error_text = writer.receive()
     kept = [f"secret {number} ".ljust(size, "x") for number in range(count)]
     assert texts(open_at(place).messages) == ["before", *kept, "after"]
-    assert "free space" in complaint
-    assert "secret" not in complaint
-    assert "\n" not in complaint
+    assert "free space" in error_text
+    assert "secret" not in error_text
+    assert "\n" not in error_text
     assert caplog.messages == []
 
 
@@ -87,7 +87,7 @@ def assert_all_pairs_are_whole_and_in_order(place, labels, count):
     assert stored[::2] == stored[1::2]
     for label in labels:
         assert written_by(label, history)[::2] == [f"{label} {number}" for number in range(count)]
-    ids = [record.id for record in open_store(*place).log("s").forwards()]
+    ids = [record.id for record in open_backend(*place).log("s").forwards()]
     assert ids == list(range(1, len(ids) + 1))
 
 
@@ -168,7 +168,7 @@ def test_every_file_and_folder_is_private_whatever_the_umask(place, tmp_path):
     umask = os.umask(0)
     try:
         open_at(place).add_user_message("x" * 70_000)
-        open_store(*place).log("s").try_lock_turn()()
+        open_backend(*place).log("s").try_lock_turn()()
     finally:
         os.umask(umask)
     modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in tmp_path.rglob("*")}
@@ -177,7 +177,7 @@ def test_every_file_and_folder_is_private_whatever_the_umask(place, tmp_path):
 
 @on_disk
 def test_reading_creates_nothing(place, tmp_path):
-    store = open_store(*place)
+    store = open_backend(*place)
     assert open_at(place).messages == list(store.sessions()) == list(store.logs()) == []
     open_at(place).clear()
     assert list(tmp_path.iterdir()) == []
@@ -196,7 +196,7 @@ def test_an_erased_session_leaves_no_trace_on_disk(place, tmp_path, erase):
     histories["s0"].add_user_message("<s0> " * 30_000)
     for name in names:
         assert any(f"<{name}>".encode() in path.read_bytes() for path in files_in(tmp_path))
-        histories[name].clear() if erase == "clear" else delete_log(open_store(*place).log(name))
+        histories[name].clear() if erase == "clear" else delete_log(open_backend(*place).log(name))
         assert [path for path in files_in(tmp_path) if f"<{name}>".encode() in path.read_bytes()] == []
 
 

@@ -8,7 +8,7 @@ from langchain_core.messages import HumanMessage
 
 from longtalk.util.errors import FormatError
 from longtalk.util.formats.importing import import_sessions
-from longtalk.util.history.history import Session
+from longtalk.util.history.history import History
 from longtalk.util.log.erasing import delete_log
 from tests.support.stores import on_stores
 from tests.util.formats.exports import chatgpt, langchain_js, openai, snapshot, texts_of
@@ -17,9 +17,9 @@ from tests.util.formats.exports import chatgpt, langchain_js, openai, snapshot, 
 def test_a_second_run_changes_nothing_whatever_the_user_did_meanwhile(bring, store):
     export = [chatgpt("Hi", "x" * 100_000)]
     [(session_id, _, _)] = bring(export).imported
-    session = Session(store.log(session_id))
+    session = History(store.log(session_id))
     session.undo()
-    session.add([HumanMessage("More")])
+    session.append([HumanMessage("More")])
     session.set_state(title="Renamed", origin="elsewhere")
     session.hide_all()
     before = snapshot(store)
@@ -29,7 +29,7 @@ def test_a_second_run_changes_nothing_whatever_the_user_did_meanwhile(bring, sto
 
 def test_a_conversation_that_grew_gets_its_new_messages(bring, store):
     [(session_id, _, _)] = bring([chatgpt("a", "b")]).imported
-    Session(store.log(session_id)).set_state(title="Mine")
+    History(store.log(session_id)).set_state(title="Mine")
     assert bring([chatgpt("a", "b", "c", "d")]).imported == [(session_id, "Mine", 4)]
     assert bring([chatgpt("a", "b")]).unchanged == [session_id]
     assert texts_of(store, session_id) == ["a", "b", "c", "d"]
@@ -37,14 +37,14 @@ def test_a_conversation_that_grew_gets_its_new_messages(bring, store):
 
 def test_a_conversation_that_grew_on_both_sides_is_kept_twice_with_a_notice(bring, store, caplog):
     bring(langchain_js("a", "b"))
-    Session(store.log("s1")).add([HumanMessage("here")])
+    History(store.log("s1")).append([HumanMessage("here")])
     [(other, _, _)] = bring(langchain_js("a", "b", "there")).imported
     assert (texts_of(store, "s1")[-1], texts_of(store, other)) == ("here", ["a", "b", "there"])
     assert other in caplog.text
 
 
 def test_conversations_with_one_id_stay_apart_even_after_the_first_is_deleted(bring, store):
-    Session(store.log("s1")).add([HumanMessage("a")])
+    History(store.log("s1")).append([HumanMessage("a")])
     ids = [bring(langchain_js(*lines)).imported[0].id for lines in ("ab", "ac")]
     assert [texts_of(store, each) for each in ("s1", *ids)] == [["a"], ["a", "b"], ["a", "c"]]
     delete_log(store.log("s1"))

@@ -1,3 +1,5 @@
+"""Fixtures for a mock server, and for our client pointed at it."""
+
 import pytest
 
 from longtalk.app.models.connect import connect

@@ -81,7 +81,7 @@ def test_every_shape_of_message_is_read_and_a_bad_one_is_reported(source, caplog
 
 
 @pytest.mark.parametrize(
-    ("content", "complaint"),
+    ("content", "error_text"),
     [
         ('{"":\n{"dinner": }', "line 2, column 12"),
         ("[1]", "not a LangChain"),
@@ -89,9 +89,9 @@ def test_every_shape_of_message_is_read_and_a_bad_one_is_reported(source, caplog
     ],
     ids=["broken", "foreign", "deep"],
 )
-def test_a_file_that_cannot_be_read_says_so(source, content, complaint):
+def test_a_file_that_cannot_be_read_says_so(source, content, error_text):
     source.write_text(content)
-    with pytest.raises(FormatError, match=complaint):
+    with pytest.raises(FormatError, match=error_text):
         FileSystemChatMessageHistory(source, "dinner")
 
 

@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.history import open_history
-from longtalk.util.history.mirror import session_of
 from longtalk.util.log.listing import list_sessions
-from longtalk.util.log.state import Cut, Head, State, Summary, Usage, View
+from longtalk.util.log.state import State, Summary, Usage
 from tests.support.messages import texts
 
 USAGE = {"input_tokens": 160, "output_tokens": 9, "total_tokens": 169}
@@ -31,18 +30,21 @@ MESSAGES = [
     HumanMessage("And then?"),
     AIMessage("Serve with rice."),
 ]
-HEAD = Head(
-    State(system="You are a cook.", title="Dinner", pins=("No peanuts",), origin="a test"),
-    View(
-        floor=5,
-        lead=1,
-        counts={"system": 1, "human": 3, "ai": 3, "tool": 1},
-        opening="红烧肉怎么做?",
-        withheld=((10, 11),),
-    ),
-    Cut(start=17, shrunk=17, limits="4000/-/0"),
-    Summary(text="They braise pork.", end=17, count=3, backlog=((9, 10),)),
-    Usage(input=160, output=9, cached=32, summary_input=50, summary_output=5, scale=1.25),
+STATE = State(
+    system="You are a cook.",
+    title="Dinner",
+    pins=("No peanuts",),
+    origin="a test",
+    floor=5,
+    lead=1,
+    counts={"system": 1, "human": 3, "ai": 3, "tool": 1},
+    opening="红烧肉怎么做?",
+    withheld=((10, 11),),
+    start=17,
+    shrunk=17,
+    limits="4000/-/0",
+    summary=Summary(text="They braise pork.", end=17, count=3, backlog=((9, 10),)),
+    usage=Usage(input=160, output=9, cached=32, summary_input=50, summary_output=5, scale=1.25),
 )
 
 
@@ -56,9 +58,9 @@ def frozen(request, tmp_path):
 
 def test_version_1_opens_whole(frozen, caplog):
     storage, location = frozen
-    history, store = open_history(storage, "晚饭", location), open_store(*frozen)
+    history, store = open_history(storage, "晚饭", location), open_backend(*frozen)
     assert history.messages == MESSAGES
-    assert session_of(history).head() == HEAD
+    assert history.state() == STATE
     assert [(info.id, info.title, info.messages) for info in list_sessions(store)] == [("晚饭", "Dinner", 8)]
     records = [record.to_json() for record in store.log("晚饭").forwards()]
     assert [record["id"] for record in records] == list(range(1, 20))

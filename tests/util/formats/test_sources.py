@@ -61,7 +61,7 @@ def test_progress_rises_to_its_end(bring, caplog, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("content", "complaint"),
+    ("content", "error_text"),
     [
         (b'{"messages": []}\n\n{"messages": [oops]}\n', r"chat\.json, line 3, column 15: not valid JSON"),
         (b"{'messages': []}", "line 1, column 2.*double quotes"),
@@ -80,8 +80,8 @@ def test_progress_rises_to_its_end(bring, caplog, monkeypatch):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_file_gets_one_line_with_the_cause(bring, store, content, complaint):
-    with pytest.raises(FormatError, match=complaint) as caught:
+def test_a_bad_file_gets_one_line_with_the_cause(bring, store, content, error_text):
+    with pytest.raises(FormatError, match=error_text) as caught:
         bring(content)
     assert "\n" not in str(caught.value)
     assert not list(store.logs())

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from longtalk.util._base import files
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.errors import StorageError
 from longtalk.util.history import open_history, trim_history
 from longtalk.util.log.erasing import delete_log
@@ -97,7 +97,7 @@ def test_a_damaged_line_is_reported_once_and_the_rest_opens(path, reopen, damage
 
 def test_a_line_whose_id_is_damaged_hides_no_others(tmp_path, reopen):
     reopen().add_messages([("human", str(number)) for number in range(100)])
-    path, log = tmp_path / "s.jsonl", open_store("file", tmp_path).log("s")
+    path, log = tmp_path / "s.jsonl", open_backend("file", tmp_path).log("s")
     whole = path.read_bytes()
     for damaged in range(1, 101, 7):
         for wrong in (b'{"id":1,?', b'{"id":999,?'):
@@ -144,7 +144,7 @@ def test_a_log_saved_by_an_editor_carries_on(path, reopen, save, caplog):
     history.undo()
     path.write_bytes(save(path.read_bytes()))
     assert texts(history.messages) == SAID
-    assert [(each.title, each.messages) for each in list_sessions(open_store("file", path.parent))] == [
+    assert [(each.title, each.messages) for each in list_sessions(open_backend("file", path.parent))] == [
         (SAID[0], 4)
     ]
     history.add_user_message("next")
@@ -172,7 +172,7 @@ def test_deleting_a_checkpoint_loses_no_message(tmp_path, reopen):
         b"".join(line for line in path.read_bytes().splitlines(True) if b"checkpoint" not in line)
     )
     assert texts(reopen().messages) == numbers
-    assert list_sessions(open_store("file", tmp_path))[0].messages == 300
+    assert list_sessions(open_backend("file", tmp_path))[0].messages == 300
 
 
 NOT_OURS = {
@@ -185,18 +185,18 @@ NOT_OURS = {
 }
 
 
-@pytest.mark.parametrize(("content", "complaint"), NOT_OURS.values(), ids=NOT_OURS)
-def test_a_newer_or_foreign_file_is_refused_and_left_untouched(tmp_path, reopen, content, complaint):
+@pytest.mark.parametrize(("content", "error_text"), NOT_OURS.values(), ids=NOT_OURS)
+def test_a_newer_or_foreign_file_is_refused_and_left_untouched(tmp_path, reopen, content, error_text):
     path = tmp_path / "s.jsonl"
     path.write_bytes(content)
     for action in (
         lambda: reopen().messages,
         lambda: reopen().add_user_message("x" * 70_000),
         lambda: reopen().clear(),
-        lambda: delete_log(open_store("file", tmp_path).log("s")),
+        lambda: delete_log(open_backend("file", tmp_path).log("s")),
         lambda: open_history("file", "other", tmp_path).fork("s"),
     ):
-        with pytest.raises(StorageError, match=complaint):
+        with pytest.raises(StorageError, match=error_text):
             action()
     assert path.read_bytes() == content
     assert not (tmp_path / "s.d").exists()
@@ -221,7 +221,7 @@ def test_a_reference_in_a_log_never_leads_out_of_the_folder(tmp_path, reopen, ca
 
 
 def test_deleting_a_session_leaves_no_file(path, tmp_path):
-    log = open_store("file", tmp_path).log("s")
+    log = open_backend("file", tmp_path).log("s")
     log.try_lock_turn()()
     delete_log(log)
     assert [each for each in tmp_path.rglob("*") if each.is_file()] == []

@@ -12,7 +12,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
 from longtalk.app.chain import create_chain
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.backends.sql import lease as sql_lease
 from longtalk.util.errors import LongtalkError, SessionBusyError, StorageError
 from longtalk.util.memory import Memory
@@ -26,7 +26,7 @@ SHORT_LEASE = 0.3
 
 
 def is_free(place):
-    release = open_store(*place).log("s").try_lock_turn()
+    release = open_backend(*place).log("s").try_lock_turn()
     if release:
         release()
     return release is not None

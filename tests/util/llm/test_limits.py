@@ -5,7 +5,7 @@ from langchain_core.language_models import FakeListChatModel
 
 from longtalk.app.models.connect import connect
 from longtalk.app.models.endpoint import Endpoint
-from longtalk.util.llm.limits import context_window, default_budget, remember_limit, request_limit
+from longtalk.util.llm.limits import budget_for, context_window, remember_limit, request_limit
 
 
 def fake(window=None):
@@ -17,7 +17,7 @@ def fake(window=None):
 )
 def test_the_budget_leaves_room_for_the_reply(window, limit, budget):
     model = fake(window)
-    assert (context_window(model), request_limit(model), default_budget(model)) == (window, limit, budget)
+    assert (context_window(model), request_limit(model), budget_for(model)) == (window, limit, budget)
 
 
 def test_a_capped_reply_needs_only_its_cap(model):

@@ -77,7 +77,8 @@ def test_what_langchain_community_wrote_is_imported_in_silence(place, tmp_path):
         "History('ann', connection=sys.argv[1]).add_user_message('Hi')"
     )
     result = run(
-        "from longtalk.util.formats.importing import import_sessions; from longtalk.util.backends import open_store;"
-        "print(*import_sessions(sys.argv[1], open_store('memory')).imported[0])"
+        "from longtalk.util.formats.importing import import_sessions;"
+        "from longtalk.util.backends import open_backend;"
+        "print(*import_sessions(sys.argv[1], open_backend('memory')).imported[0])"
     )
     assert (result.stdout, result.stderr) == ("ann Hi 1\n", "")

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 from sqlalchemy import Engine, event
 
-from longtalk.util.backends import open_store
+from longtalk.util.backends import open_backend
 from longtalk.util.backends.sql import dialects as sql_backends
 from longtalk.util.errors import SessionBusyError, StorageError, UsageError
 from longtalk.util.history import open_history
@@ -52,7 +52,7 @@ def statements():
         event.remove(Engine, "before_cursor_execute", note)
 
 
-def complaint_of(action, kind=StorageError):
+def error_text_of(action, kind=StorageError):
     """All that a traceback would show of the failure, which must be one line."""
     with pytest.raises(kind) as caught:
         action()
@@ -67,7 +67,7 @@ def test_a_path_a_url_and_a_folder_name_the_same_sqlite_file(tmp_path, monkeypat
     for number, location in enumerate(locations):
         open_history("sql", "s", location).add_user_message(str(number))
     assert texts(open_history("sql", "s", path).messages) == list("01234")
-    assert open_store("sql", path).index_path.parent == tmp_path
+    assert open_backend("sql", path).index_path.parent == tmp_path
 
 
 def test_a_path_may_hold_what_a_url_cannot(tmp_path):
@@ -87,9 +87,9 @@ def test_every_spelling_of_a_postgres_url_names_the_same_database(postgres_url, 
     for url in urls:
         open_history("sql", "s", url).add_user_message("hello")
     assert len(open_history("sql", "s", postgres_url).messages) == len(schemes)
-    [index_path] = {open_store("sql", url).index_path for url in urls}
+    [index_path] = {open_backend("sql", url).index_path for url in urls}
     assert index_path.is_relative_to(home)
-    assert index_path != open_store("sql", postgres_url.replace("/chats", "/other")).index_path
+    assert index_path != open_backend("sql", postgres_url.replace("/chats", "/other")).index_path
 
 
 @pytest.mark.parametrize(
@@ -106,15 +106,15 @@ def test_every_spelling_of_a_postgres_url_names_the_same_database(postgres_url, 
     ],
 )
 def test_a_wrong_location_is_refused_without_showing_its_password(location, advice):
-    complaint = complaint_of(lambda: open_store("sql", location), UsageError)
-    assert advice in complaint
-    assert "hunter2" not in complaint
+    error_text = error_text_of(lambda: open_backend("sql", location), UsageError)
+    assert advice in error_text
+    assert "hunter2" not in error_text
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     history = open_history("sql", "s", f"postgresql:///chats?host={tmp_path}")
-    assert "extra [postgres]" in complaint_of(lambda: history.messages)
+    assert "extra [postgres]" in error_text_of(lambda: history.messages)
 
 
 def test_a_failure_to_connect_gives_the_cause_and_no_password(postgres, tmp_path):
@@ -125,9 +125,9 @@ def test_a_failure_to_connect_gives_the_cause_and_no_password(postgres, tmp_path
         f"postgresql://cook@/chats?host={tmp_path}&password={PASSWORD}": "No such file",
     }
     for url, cause in causes.items():
-        complaint = complaint_of(lambda url=url: open_history("sql", "s", url).add_user_message("hello"))
-        assert cause in complaint
-        assert "pepper" not in complaint
+        error_text = error_text_of(lambda url=url: open_history("sql", "s", url).add_user_message("hello"))
+        assert cause in error_text
+        assert "pepper" not in error_text
 
 
 def test_a_refused_row_is_not_quoted_and_its_batch_is_undone(postgres_url):
@@ -135,15 +135,15 @@ def test_a_refused_row_is_not_quoted_and_its_batch_is_undone(postgres_url):
     history = open_at(place)
     history.add_user_message("kept")
     run(place, "ALTER TABLE longtalk_records ADD CHECK (id < 3)")
-    complaint = complaint_of(lambda: history.add_messages([("human", "my diary"), ("ai", "my diary")]))
-    assert "check constraint" in complaint
-    assert "diary" not in complaint
+    error_text = error_text_of(lambda: history.add_messages([("human", "my diary"), ("ai", "my diary")]))
+    assert "check constraint" in error_text
+    assert "diary" not in error_text
     assert texts(history.messages) == ["kept"]
 
 
 def test_a_database_that_cannot_hold_all_text_is_refused(postgres):
     with postgres.database("ENCODING LATIN1 TEMPLATE template0") as url:
-        assert "LATIN1" in complaint_of(lambda: open_history("sql", "s", url).add_user_message("hello"))
+        assert "LATIN1" in error_text_of(lambda: open_history("sql", "s", url).add_user_message("hello"))
 
 
 def test_commits_are_synced_even_if_the_database_says_otherwise(postgres, postgres_url):
@@ -164,7 +164,7 @@ def test_a_restart_of_the_server_loses_nothing_and_needs_no_reopening(postgres, 
     idle.add_user_message("between")
     postgres.crash()
     try:
-        assert "server is running" in complaint_of(lambda: busy.add_user_message("while down"))
+        assert "server is running" in error_text_of(lambda: busy.add_user_message("while down"))
     finally:
         postgres.start()
     busy.add_user_message("after")
@@ -174,7 +174,7 @@ def test_a_restart_of_the_server_loses_nothing_and_needs_no_reopening(postgres, 
 @on_sql_stores
 def test_rows_hold_the_lines_of_a_log(place, tmp_path):
     open_history("file", "s", tmp_path).add_messages([("human", "红烧肉\0"), ("ai", "x" * 70_000)])
-    copy_log(open_store("file", tmp_path).log("s"), open_store(*place).log("s"))
+    copy_log(open_backend("file", tmp_path).log("s"), open_backend(*place).log("s"))
     lines = (tmp_path / "s.jsonl").read_text(encoding="utf-8").splitlines()[1:]
     assert [line for (line,) in run(place, "SELECT line FROM longtalk_records ORDER BY id")] == lines
 
@@ -183,11 +183,11 @@ def test_rows_hold_the_lines_of_a_log(place, tmp_path):
 def test_it_shares_a_database_with_an_application(place, tmp_path):
     (tmp_path / "chats").mkdir()
     run(place, "CREATE TABLE sessions AS SELECT 'theirs' AS owner")
-    assert open_at(place).messages == list_sessions(open_store(*place)) == []
+    assert open_at(place).messages == list_sessions(open_backend(*place)) == []
     with pytest.raises((sqlite3.Error, psycopg.Error), match="longtalk_schema"):
         run(place, "SELECT * FROM longtalk_schema")
     open_at(place).add_user_message("hello")
-    delete_log(open_store(*place).log("s"))
+    delete_log(open_backend(*place).log("s"))
     assert run(place, "SELECT * FROM sessions") == [("theirs",)]
 
 
@@ -196,10 +196,10 @@ def test_a_newer_schema_is_refused_and_left_untouched(place, tmp_path):
     (tmp_path / "chats").mkdir()
     run(place, "CREATE TABLE longtalk_schema AS SELECT 2 AS version")
     files = {path: path.read_bytes() for path in tmp_path.glob("chats/*")}
-    log = open_store(*place).log("s")
+    log = open_backend(*place).log("s")
     with statements() as seen:
         for action in (log.stamp, log.try_lock_turn, lambda: delete_log(log)):
-            assert "Upgrade longtalk" in complaint_of(action)
+            assert "Upgrade longtalk" in error_text_of(action)
     assert {statement.split()[0].lower() for statement in seen} <= {"select", "pragma"}
     assert {path: path.read_bytes() for path in tmp_path.glob("chats/*")} == files
 
@@ -207,7 +207,7 @@ def test_a_newer_schema_is_refused_and_left_untouched(place, tmp_path):
 def test_a_file_that_is_no_database_is_refused_and_left_untouched(tmp_path):
     path = tmp_path / "notes.txt"
     path.write_text("Buy pork\n" * 99)
-    assert "not a database" in complaint_of(lambda: open_history("sql", "s", path).add_user_message("hi"))
+    assert "not a database" in error_text_of(lambda: open_history("sql", "s", path).add_user_message("hi"))
     assert path.read_text() == "Buy pork\n" * 99
 
 
@@ -215,7 +215,7 @@ def test_a_file_that_is_no_database_is_refused_and_left_untouched(tmp_path):
 def test_a_damaged_row_is_reported_and_the_rest_carries_on(place, caplog):
     open_at(place).add_messages([("human", "q1"), ("ai", "a1"), ("human", "q2"), ("ai", "a2")])
     run(place, "UPDATE longtalk_records SET line = 'half a li' WHERE id IN (2, 4)")
-    assert list_sessions(open_store(*place))[0].messages == 2
+    assert list_sessions(open_backend(*place))[0].messages == 2
     caplog.clear()
     history = open_at(place)
     history.add_user_message("next")
@@ -230,14 +230,14 @@ def test_listing_takes_no_more_queries_for_more_sessions(place):
     for number in range(30):
         open_at(place, f"s{number}").add_messages([("human", "hello"), ("ai", "hi")])
     with statements() as seen:
-        assert len(list_sessions(open_store(*place))) == 30
+        assert len(list_sessions(open_backend(*place))) == 30
     assert len(seen) <= 2
 
 
 @on_sql_stores
 def test_readers_fetch_a_page_at_a_time_and_hold_no_connection_between(place):
     open_at(place).add_messages([("human", str(number)) for number in range(120)])
-    log = open_store(*place).log("s")
+    log = open_backend(*place).log("s")
     with statements() as seen:
         readers = [log.backwards() for _ in range(30)]
         assert {next(reader).id for reader in readers} == {120}
@@ -256,7 +256,7 @@ def test_more_forks_at_once_than_connections_do_not_wait_for_each_other(place):
 
 
 def hold_the_log(send, place):
-    with open_store(*place).log("s").writing():
+    with open_backend(*place).log("s").writing():
         send("holding")
         signal.pause()
 
@@ -266,7 +266,7 @@ def test_a_writer_that_waits_too_long_gets_a_clear_error(tmp_path, monkeypatch):
     place = ("sql", tmp_path / "chats.db")
     with child(hold_the_log, place) as holder:
         holder.receive()
-        assert "locked" in complaint_of(lambda: open_at(place).add_user_message("hi"), SessionBusyError)
+        assert "locked" in error_text_of(lambda: open_at(place).add_user_message("hi"), SessionBusyError)
         assert open_at(place).messages == []
 
 

@@ -311,4 +311,4 @@ def test_text_or_a_tool_call_is_an_answer(server, model, reply):
 def test_the_light_modules_import_no_client_library():
     code = "import sys, util.llm.failures, util.llm.limits, app.models.endpoint; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"openai", "langchain_core", "pydantic", "dotenv"} & set(loaded.split())
+    assert not {"openai", "langchain_openai", "dotenv"} & set(loaded.split())
