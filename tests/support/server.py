@@ -20,6 +20,7 @@ from itertools import count
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\d{1,3}|[!-/:-@\[-`{-~]{1,2}|\S")
 _MESSAGE_TOKENS = 4
 _IMAGE_TOKENS = 85
+_CALL_ID = r"[a-zA-Z0-9_-]{1,40}"
 
 
 @dataclass
@@ -43,6 +44,10 @@ class Reply:
     cut_after: int | None = None  # hang up after this many pieces, with no finish reason
     delay: float = 0  # seconds before each piece
     piece_chars: int = 8
+    searches: Sequence[str] = ()  # queries for the provider's own web search, where it has one
+
+    def pieces(self, text):
+        return [text[i : i + self.piece_chars] for i in range(0, len(text), self.piece_chars)]
 
 
 @dataclass
@@ -80,7 +85,7 @@ def request_tokens(request):
     return total
 
 
-def shape_faults(wire_messages):
+def shape_faults(wire_messages, id_pattern=_CALL_ID):
     """How the messages depart from the one shape that every provider accepts."""
     roles = ["system" if m.get("role") == "developer" else m.get("role") for m in wire_messages]
     dialogue = roles[1:] if roles[:1] == ["system"] else roles
@@ -106,7 +111,7 @@ def shape_faults(wire_messages):
         else:
             found.append("a tool result without its call")
         for call in message.get("tool_calls") or ():
-            found += _call_faults(call, seen_ids)
+            found += _call_faults(call, seen_ids, id_pattern)
             seen_ids.add(call.get("id"))
         faults += [f"message {index}: {fault}" for fault in found]
     return faults + [f"call {id!r} has no result" for id in awaited]
@@ -125,8 +130,8 @@ def _content_faults(message):
         yield "tool_calls is an empty list"
 
 
-def _call_faults(call, seen_ids):
-    if not re.fullmatch(r"[a-zA-Z0-9_-]{1,40}", call.get("id") or ""):
+def _call_faults(call, seen_ids, id_pattern):
+    if not re.fullmatch(id_pattern, call.get("id") or ""):
         yield f"tool-call id {call.get('id')!r} is not 1 to 40 letters, digits, _ or -"
     if call.get("id") in seen_ids:
         yield f"tool-call id {call.get('id')!r} is repeated"
@@ -154,11 +159,13 @@ class MockServer:
 
     A reply is a string, a `Reply`, a `Failure`, `Events`, or a function from the request to one of these.
     A request that is rejected for its size or shape uses up no reply.
+    Nor does one for which `refuse`, a function of the request that is asked first, returns a `Failure`.
     """
 
     def __init__(self, window=None, default="OK."):
         self.window = window
         self.default = default
+        self.refuse = lambda request: None
         self.requests = []  # bodies of chat requests, rejected ones too
         self.rejections = []  # one reason for each rejected request
         self.embedding_requests = []
@@ -171,8 +178,28 @@ class MockServer:
     def script(self, *replies):
         self._replies.extend(replies)
 
+    def model(self, **options):
+        """The stock LangChain client for this server, without retries."""
+        from langchain_openai import ChatOpenAI  # It is slow to import, and most tests do without it.
+
+        settings = {"model": "mock", "base_url": self.url, "api_key": "key", "max_retries": 0}
+        return ChatOpenAI(**settings | options)
+
+    def transcript(self, request):
+        """The (role, text) pairs that the model reads, with calls as `name(arguments)` and no reasoning."""
+        return [
+            ("system" if message["role"] == "developer" else message["role"], _message_text(message))
+            for message in self._as_chat(request)["messages"]
+        ]
+
+    def offers_tools(self, request):
+        return bool(request.get("tools"))
+
+    def tokens(self, request):
+        return request_tokens(self._as_chat(request))
+
     def __enter__(self):
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
         self._http.mock = self
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
@@ -185,20 +212,41 @@ class MockServer:
 
     def _reply_to(self, request):
         self.requests.append(request)
-        if faults := shape_faults(request["messages"]):
-            return self._reject("Invalid messages: " + "; ".join(faults), "invalid_request_error")
-        if self.window and (tokens := request_tokens(request)) > self.window:
-            reason = (
-                f"This model's maximum context length is {self.window} tokens. "
-                f"However, your messages resulted in {tokens} tokens."
-            )
-            return self._reject(reason, "context_length_exceeded")
+        if failure := self.refuse(request):
+            self.rejections.append(str(failure.body))
+            return failure
+        if failure := self._check(request):
+            return failure
         try:
             reply = self._replies.popleft()
         except IndexError:
             reply = self.default
         reply = reply(request) if callable(reply) else reply
         return Reply(reply) if isinstance(reply, str) else reply
+
+    def _handler(self):
+        return _Handler
+
+    def _as_chat(self, request):
+        """The request in the form of Chat Completions, so that one reader serves every dialect."""
+        return request
+
+    def _check(self, request):
+        if fault := next(self._faults(request), None):
+            return self._reject(fault, "invalid_request_error")
+        if self.window and (tokens := self.tokens(request)) > self.window:
+            return self._reject(self._overflow(request, tokens), "context_length_exceeded")
+        return None
+
+    def _faults(self, request, id_pattern=_CALL_ID):
+        if faults := shape_faults(request["messages"], id_pattern):
+            yield "Invalid messages: " + "; ".join(faults)
+
+    def _overflow(self, request, tokens):
+        return (
+            f"This model's maximum context length is {self.window} tokens. "
+            f"However, your messages resulted in {tokens} tokens."
+        )
 
     def _reject(self, reason, code):
         self.rejections.append(reason)
@@ -315,10 +363,20 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def _deltas(reply, calls):
-    def pieces(text):
-        return [text[i : i + reply.piece_chars] for i in range(0, len(text), reply.piece_chars)]
+def _message_text(message):
+    content = message.get("content") or []
+    parts = [{"text": content}] if isinstance(content, str) else content
+    lines = [part["text"] if "text" in part else _placeholder(part) for part in parts]
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    return "\n".join(lines + [f"{function['name']}({function['arguments']})" for function in functions])
 
+
+def _placeholder(part):
+    return "[image]" if "image" in part["type"] else "[file]"
+
+
+def _deltas(reply, calls):
+    pieces = reply.pieces
     deltas = [{reply.reasoning_field: piece} for piece in pieces(reply.reasoning)]
     deltas += [{"content": piece} for piece in pieces(reply.text)]
     for index, call in enumerate(calls):
