@@ -12,7 +12,7 @@ from longtalk.util.errors import BudgetError, ContentRefusedError, UsageError
 from longtalk.util.history.mirror import AnyHistory, as_history
 from longtalk.util.llm.failures import explain
 from longtalk.util.llm.models import Model
-from longtalk.util.log.records import text_of
+from longtalk.util.log.records import NO_RECEIPT, text_of
 from longtalk.util.log.state import State
 from longtalk.util.log.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock, between_turns
 from longtalk.util.window.build import WindowBuilder, system_prompt
@@ -110,8 +110,8 @@ class Memory:
             self._history.refresh()
             self._keep_system()
         is_reply = bool(messages) and messages[0].type in ("ai", "AIMessageChunk")
-        estimate = turn_state(self._history, self._options).answered() if is_reply else None
-        self._history.append(messages, estimate=estimate)
+        receipt = turn_state(self._history, self._options).answered() if is_reply else NO_RECEIPT
+        self._history.append(messages, receipt=receipt)
 
     async def aadd(self, *messages: BaseMessage) -> None:
         """`add`, without blocking the event loop."""

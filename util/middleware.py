@@ -12,6 +12,7 @@ from longtalk.util.history.history import History
 from longtalk.util.history.mirror import HistorySource, history_for
 from longtalk.util.history.transcript import new_messages
 from longtalk.util.llm.models import configured
+from longtalk.util.log.records import Receipt
 from longtalk.util.memory import Memory, Window
 from longtalk.util.recall.tools import history_tools as make_history_tools
 from longtalk.util.window.options import Options, WindowOptions
@@ -34,8 +35,8 @@ __all__ = ["MemoryMiddleware"]
 class _State(AgentState[Any]):
     # The id of the last message recorded. Without it, a checkpointer would undo `clear()`.
     longtalk_recorded: NotRequired[Annotated[str | None, PrivateStateAttr]]
-    # Our count of the request that the next message answers, for its usage to correct.
-    longtalk_estimate: NotRequired[Annotated[int | None, PrivateStateAttr]]
+    # What to store with the next message about the request that it answers.
+    longtalk_receipt: NotRequired[Annotated[list[Any] | None, PrivateStateAttr]]
 
 
 class MemoryMiddleware(AgentMiddleware[_State]):
@@ -99,8 +100,8 @@ class MemoryMiddleware(AgentMiddleware[_State]):
                 await memory.arecover(error, wait=False)
             else:
                 break
-        estimate = await sync.call(turn_state(history, options).answered)
-        return ExtendedModelResponse(response, Command(update=recorded | {"longtalk_estimate": estimate}))
+        receipt = await sync.call(turn_state(history, options).answered)
+        return ExtendedModelResponse(response, Command(update=recorded | {"longtalk_receipt": list(receipt)}))
 
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any]:
         """Record the last reply, and the result of a tool that ends the run."""
@@ -138,11 +139,11 @@ def _record(history: History, state: Any, add: Callable[..., None]) -> dict[str,
     """Store what the state has gained, and return the update that says so."""
     messages = new_messages(history, state["messages"], state.get("longtalk_recorded"))
     if messages and messages[0].type == "ai":
-        history.append([messages.pop(0)], estimate=state.get("longtalk_estimate"))
+        history.append([messages.pop(0)], receipt=Receipt(*state.get("longtalk_receipt") or ()))
     add(*messages)
     return {
         "longtalk_recorded": state["messages"][-1].id if state["messages"] else None,
-        "longtalk_estimate": None,
+        "longtalk_receipt": None,
     }
 
 

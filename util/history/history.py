@@ -10,17 +10,23 @@ from typing import Any, Self
 
 # The one import of this base class, which langchain-core 2.0 is due to remove.
 from langchain_core.chat_history import BaseChatMessageHistory as BaseChatMessageHistory
-from langchain_core.messages import BaseMessage, message_chunk_to_message, message_to_dict
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    message_chunk_to_message,
+    message_to_dict,
+)
 
 from longtalk.util.errors import UsageError
 from longtalk.util.history.messages import MessageLike, read_messages
 from longtalk.util.log import hiding
-from longtalk.util.log.content import make_record
+from longtalk.util.log.content import is_simple, make_record
 from longtalk.util.log.copying import copy_log
 from longtalk.util.log.erasing import clear_log
 from longtalk.util.log.protocol import Log, new_session_id
 from longtalk.util.log.reading import advance, read_state, visible_backwards
-from longtalk.util.log.records import Record, StateKind, now
+from longtalk.util.log.records import NO_RECEIPT, Receipt, Record, StateKind, now
 from longtalk.util.log.state import Span, State
 from longtalk.util.log.turn_lock import between_turns
 
@@ -153,22 +159,25 @@ class History(BaseChatMessageHistory):
         self.append(*read_messages(messages))
 
     def append(
-        self, messages: Sequence[BaseMessage], times: Sequence[str | None] = (), estimate: int | None = None
+        self, messages: Sequence[BaseMessage], times: Sequence[str | None] = (), receipt: Receipt = NO_RECEIPT
     ) -> None:
-        """`estimate` is our count of the request that the messages answer."""
+        """`times` are for messages that were said earlier. `receipt` tells of the request they answer."""
         forms = [message_to_dict(message_chunk_to_message(message)) for message in messages]
         if not forms:
             return
         with self._writing() as state:
             records: list[Record] = []
+            unmarked: list[Record] = []
             for index, form in enumerate(forms):
                 time = (times[index] if times else None) or now()
-                records.append(make_record(self.log, state.last_id + 1, time, form, estimate))
-                state = advance(state, records[-1:])
-                if state.unmarked >= CHECKPOINT_EVERY:
-                    state = replace(state, last_id=state.last_id + 1, unmarked=0)
-                    records.append(Record(state.last_id, time, "checkpoint", state=state))
-            self._write(records, state)
+                unmarked.append(make_record(self.log, state.last_id + len(unmarked) + 1, time, form, receipt))
+                if state.unmarked + len(unmarked) >= CHECKPOINT_EVERY:
+                    state = advance(state, unmarked).changed(last_id=unmarked[-1].id + 1, unmarked=0)
+                    records += [*unmarked, Record(state.last_id, time, "checkpoint", state=state)]
+                    unmarked = []
+            self._write(records + unmarked, advance(state, unmarked))
+            if self._tail:
+                _spare_decoding(self._tail[-1], messages[-1])
 
     def amend(self, kind: StateKind, change: Callable[[State], State], time: str | None = None) -> None:
         """Record a change of the state, unless it changes nothing."""
@@ -268,3 +277,12 @@ def is_answered(turn: Sequence[Record]) -> bool:
     fields = turn[-1].form["data"]
     is_cut = (fields.get("response_metadata") or {}).get("finish_reason") == "interrupted"
     return turn[-1].role == "ai" and not fields.get("tool_calls") and not is_cut
+
+
+def _spare_decoding(record: Record, message: BaseMessage) -> None:
+    """Give the record a copy of the message just stored, if decoding it would give the same."""
+    if type(message) in (HumanMessage, AIMessage) and is_simple(vars(message)):
+        record.inline = twin = copy.copy(message)
+        vars(twin).update(
+            {name: value.copy() for name, value in vars(message).items() if type(value) in (list, dict)}
+        )

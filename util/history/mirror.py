@@ -17,6 +17,7 @@ from longtalk.util.history.history import BaseChatMessageHistory, History
 from longtalk.util.history.messages import read_messages
 from longtalk.util.log.erasing import clear_log
 from longtalk.util.log.protocol import new_session_id
+from longtalk.util.log.records import NO_RECEIPT, Receipt
 
 AnyHistory = BaseChatMessageHistory | list[Any]
 HistorySource = AnyHistory | Callable[[str], AnyHistory]
@@ -78,17 +79,17 @@ class Mirror(History):
         self,
         messages: Sequence[BaseMessage],
         times: Sequence[str | None] = (),
-        estimate: int | None = None,
+        receipt: Receipt = NO_RECEIPT,
     ) -> None:
         with self._lock:
             if isinstance(self.original, list):
                 self.original.extend(messages)
             else:
                 self.original.add_messages(messages)
-            self._mirror(messages, estimate)
+            self._mirror(messages, receipt)
 
-    def _mirror(self, messages: Sequence[BaseMessage], estimate: int | None = None) -> None:
-        super().append(messages, estimate=estimate)
+    def _mirror(self, messages: Sequence[BaseMessage], receipt: Receipt = NO_RECEIPT) -> None:
+        super().append(messages, receipt=receipt)
         self._mirrored += _fingerprints(messages)
 
     def _start_over(self, messages: Sequence[BaseMessage]) -> None:

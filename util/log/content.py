@@ -9,7 +9,7 @@ from typing import Any
 
 from longtalk.util._base.json import to_json
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.records import Record, text_of
+from longtalk.util.log.records import Receipt, Record, text_of
 
 INLINE_BYTES = 64 * 1024
 END_BYTES = 12 * 1024
@@ -25,11 +25,9 @@ def is_simple(fields: dict[str, Any]) -> bool:
     return type(content) is str and len(content) < INLINE_BYTES // 8 and not any(map(fields.get, _ATTACHED))
 
 
-def make_record(
-    log: Log, record_id: int, time: str, message: dict[str, Any], estimate: int | None = None
-) -> Record:
+def make_record(log: Log, record_id: int, time: str, message: dict[str, Any], receipt: Receipt) -> Record:
     """The record for a message in dict form. Its content is stored first, if it is large."""
-    record = Record(record_id, time, form=message, estimate=estimate, source=log)
+    record = Record(record_id, time, "message", message, None, *receipt, source=log)
     if is_simple(message["data"]):
         return record
     line = to_json(message)

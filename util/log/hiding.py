@@ -18,9 +18,14 @@ def hidden_from(log: Log, state: State, first_id: int, keep_summary: bool) -> St
     if before.floor != state.floor:
         # Messages were trimmed away since, and the summary of that time would bring them back.
         before = _recounted(log, state, first_id)
-    if keep_summary and state.summary != before.summary and state.summary.end <= first_id:
-        window = {"start": state.start, "shrunk": state.shrunk, "limits": state.limits}
-        before = replace(before, summary=state.summary, **window)  # type: ignore[arg-type]
+    summaries = state.summary, state.short_summary
+    if (
+        keep_summary
+        and summaries != (before.summary, before.short_summary)
+        and all(each.end <= first_id for each in summaries)
+    ):
+        kept = ("summary", "short_summary", "start", "shrunk", "limits")
+        before = before.changed(**{name: getattr(state, name) for name in kept})
     return _with_lasting(before, state)
 
 

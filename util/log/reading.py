@@ -20,7 +20,7 @@ def read_state(log: Log, before: int | None = None) -> State:
     messages: list[Record] = []
     for record in log.backwards(before):
         if record.state:
-            return advance(replace(record.state, last_id=record.id), reversed(messages))
+            return advance(record.state.changed(last_id=record.id), reversed(messages))
         messages.append(record)
     return advance(State(), reversed(messages))
 
@@ -36,8 +36,8 @@ def advance(state: State, messages: Iterable[Record]) -> State:
         counts[role] = counts.get(role, 0) + 1
         opening, usage = opening or opening_of(record), _spend(usage, record)
         last_id, unmarked = record.id, unmarked + 1
-    return replace(
-        state, counts=counts, lead=lead, opening=opening, usage=usage, last_id=last_id, unmarked=unmarked
+    return state.changed(
+        counts=counts, lead=lead, opening=opening, usage=usage, last_id=last_id, unmarked=unmarked
     )
 
 

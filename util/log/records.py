@@ -3,9 +3,12 @@
 import json
 import re
 from dataclasses import dataclass, field
-from datetime import datetime
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from datetime import datetime, tzinfo
+from functools import cached_property, lru_cache
+from importlib import import_module
+from time import time as clock
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from longtalk.util._base.json import to_json
 from longtalk.util._base.logging import logger
@@ -20,6 +23,16 @@ VERSION = 1
 REFERENCE = re.compile("[0-9a-f]{32}")  # names stored content
 
 StateKind = Literal["checkpoint", "hide", "state"]
+
+
+class Receipt(NamedTuple):
+    """What is stored with a reply about the request that it answers. `Record` describes the fields."""
+
+    estimate: int | None = None
+    request: str | None = None
+
+
+NO_RECEIPT = Receipt()
 
 
 class ContentSource(Protocol):
@@ -42,9 +55,12 @@ class Record:
     form: dict[str, Any] = field(default_factory=dict)  # the message, in LangChain's dict form
     stored: dict[str, Any] | None = None  # set if the content lies beside the log; see content.py
     estimate: int | None = None  # our uncorrected count of the request that this message answers
+    request: str | None = None  # hashes of that request's server and of its content; see window/signatures.py
     state: State | None = None
     since: int | None = None  # of an undo: the messages from this id up to this record are hidden
     source: ContentSource | None = field(default=None, compare=False, repr=False)
+    # For what a window derives from the record, which then lasts as long as the cached tail.
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def role(self) -> str:
@@ -95,16 +111,12 @@ class Record:
         """The message as its line in the log has it."""
         return self._build(self.form)
 
-    @cached_property
-    def cache(self) -> dict[Any, Any]:
-        """For what a window derives from the record, which then lasts as long as the cached tail."""
-        return {}
-
     def to_json(self) -> dict[str, Any]:
         body = {
             "message": self.form or None,
             "stored": self.stored,
             "estimate": self.estimate,
+            "request": self.request,
             "since": self.since,
             "head": self.state and self.state.to_json(),
         }
@@ -112,21 +124,32 @@ class Record:
         return envelope | {name: value for name, value in body.items() if value is not None}
 
     def _build(self, form: dict[str, Any]) -> "BaseMessage":
-        # Imported here, so that listing and searching sessions don't wait for LangChain.
-        import langchain_core.messages as messages
-
+        messages = _langchain_messages()
         try:
-            return messages.messages_from_dict([form])[0]
+            message: BaseMessage = messages.messages_from_dict([form])[0]
         except (ValueError, KeyError, TypeError, AttributeError):
             place = self.source.place if self.source else "the log"
             logger.warning("Message %d in %s is malformed; only its text is used.", self.id, place)
             kind = messages.AIMessage if self.role == "ai" else messages.HumanMessage
-            return kind(text_of(form["data"]["content"]))
+            message = kind(text_of(form["data"]["content"]))
+        return message
+
+
+@lru_cache(maxsize=1)
+def _langchain_messages() -> ModuleType:
+    """Imported on first use, so that listing and searching sessions don't wait for LangChain."""
+    return import_module("langchain_core.messages")
 
 
 def now() -> str:
     """Local time with its offset, so that the date shown is the one the user lived."""
-    return datetime.now().astimezone().isoformat(timespec="milliseconds")
+    return datetime.now(_local_zone(int(clock() // 60))).isoformat(timespec="milliseconds")
+
+
+@lru_cache(maxsize=1)
+def _local_zone(minute: int) -> tzinfo | None:
+    """Looked up once a minute, which is often enough to follow summer time."""
+    return datetime.now().astimezone().tzinfo
 
 
 def text_of(content: str | list[Any]) -> str:
@@ -159,8 +182,8 @@ def from_json(fields: Any, source: ContentSource | None = None) -> Record:
         record_id, time, kind = fields["id"], fields["time"], fields["kind"]
         if type(record_id) is int and 0 < record_id < 2**31 and datetime.fromisoformat(time):
             if kind == "message" and _is_message(fields):
-                stored, estimate = fields.get("stored"), fields.get("estimate")
-                return Record(record_id, time, kind, fields["message"], stored, estimate, source=source)
+                extras = fields.get("stored"), fields.get("estimate"), fields.get("request")
+                return Record(record_id, time, kind, fields["message"], *extras, source=source)
             if kind in ("checkpoint", "hide", "state") and isinstance(fields.get("since", 0), int):
                 state = State.from_json(fields["head"])
                 return Record(record_id, time, kind, state=state, since=fields.get("since"))
@@ -175,6 +198,7 @@ def _is_message(fields: dict[str, Any]) -> bool:
         isinstance(message["type"], str)
         and isinstance(message["data"]["content"], str | list)
         and isinstance(fields.get("estimate", 0), int)
+        and isinstance(fields.get("request", ""), str)
         and (stored is None or (_is_reference(stored["ref"]) and isinstance(stored["chars"], int)))
     )
 

@@ -3,7 +3,7 @@
 Every record that is not a message carries the whole state, so the tail of a log is enough to find it.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, get_args, get_origin
 
 # Record ids from the first up to, but without, the second.
@@ -18,6 +18,7 @@ class Summary:
     end: int = 0
     count: int = 0
     backlog: tuple[Span, ...] = ()
+    size: int = 0  # the tokens that it was allowed; 0 if that is not known
 
     def covers(self, record_id: int) -> bool:
         return record_id < self.end and not within(self.backlog, record_id)
@@ -70,6 +71,7 @@ class State:
     limits: str = ""  # the options under which those two were decided
 
     summary: Summary = Summary()
+    short_summary: Summary = Summary()  # the copy that a window too small for `summary` works on
     usage: Usage = Usage()
     workaround: Workaround = Workaround()
 
@@ -92,6 +94,12 @@ class State:
         """The fields that the user set."""
         return {name: getattr(self, name) for name in _GROUPS["state"]}
 
+    def changed(self, **fields: Any) -> "State":
+        """`dataclasses.replace`, at a tenth of its cost. Every append pays it."""
+        state = object.__new__(State)
+        vars(state).update(vars(self), **fields)
+        return state
+
     def withholds(self, record_id: int) -> bool:
         return within(self.withheld, record_id)
 
@@ -99,7 +107,7 @@ class State:
         groups = {group: {name: getattr(self, name) for name in names} for group, names in _GROUPS.items()}
         parts = {name: getattr(self, name) for name in _PARTS}
         return groups | {
-            name: asdict(part) for name, part in parts.items() if name in _ALWAYS or part != _PARTS[name]()
+            name: vars(part) for name, part in parts.items() if name in _ALWAYS or part != _PARTS[name]()
         }
 
     @classmethod
@@ -122,7 +130,12 @@ _GROUPS = {
     "view": ("floor", "cleared", "lead", "counts", "opening", "withheld"),
     "cut": ("start", "shrunk", "limits"),
 }
-_PARTS: dict[str, type] = {"summary": Summary, "usage": Usage, "workaround": Workaround}
+_PARTS: dict[str, type] = {
+    "summary": Summary,
+    "short_summary": Summary,
+    "usage": Usage,
+    "workaround": Workaround,
+}
 _ALWAYS = ("summary", "usage")  # release 1 takes a state without them for damaged
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from langchain_core.messages import HumanMessage, SystemMessage, message_to_dict
 
@@ -207,5 +208,6 @@ def system_prompt(history: History, options: Options, state: State) -> str:
     return prompt if prompt and prompt.strip() else SYSTEM_PROMPT
 
 
+@lru_cache(maxsize=64)
 def _system_message(*sections: str) -> SystemMessage:
     return SystemMessage(encodable("\n\n".join(filter(None, sections))))

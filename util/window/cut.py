@@ -86,8 +86,8 @@ class Cutter:
 
     def _show(self, records: Sequence[Record], shrunk_below: int) -> Window:
         """The records, the older ones in their short form. The question is never shortened."""
-        question, show = last_turn(records)[:1], self.clipper.show
-        shown = [show(record, record.id < shrunk_below and record not in question) for record in records]
+        question, show = next(iter(last_turn(records)), None), self.clipper.show
+        shown = [show(record, record.id < shrunk_below and record is not question) for record in records]
         return self.measure(shown, shrunk_below)
 
     def _shrink(self, records: Sequence[Record], shrunk_below: int) -> Window:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from longtalk.util.history.history import History
 from longtalk.util.llm.models import model_key
+from longtalk.util.log.records import Receipt
 from longtalk.util.log.state import Workaround
 from longtalk.util.recall.excerpt import Excerpt
 from longtalk.util.window.options import Options
@@ -24,12 +25,12 @@ class TurnState:
     def workaround(self, history: History) -> Workaround:
         return self.recovery.workaround if self.recovery else known_workaround(history.state(), self.options)
 
-    def answered(self) -> int | None:
-        """Note that the model took the request. Returns our count of it, for the reply's usage to correct."""
+    def answered(self) -> Receipt:
+        """Note that the model took the request. Returns what to store with its reply."""
         window, self.waiting = self.waiting, None
         if window and self.recovery:
             self.recovery.succeeded(window)
-        return None if window is None or self.options.token_counter else window.estimate
+        return Receipt(None if window is None or self.options.token_counter else window.estimate)
 
 
 def turn_state(history: History, options: Options) -> TurnState:
