@@ -1,0 +1,147 @@
+"""Pictures, documents and sound in a message, whichever provider's form their blocks have."""
+
+import base64
+import binascii
+import hashlib
+import io
+import re
+from typing import Any
+
+Block = dict[str, Any]
+
+PICTURE_TOKENS = 800
+PAGE_TOKENS = 1500  # providers read a page's text, and a picture of it
+BYTES_PER_TOKEN = 50  # for a file whose pages can't be counted
+# Providers scale a larger picture down themselves, after it has been uploaded.
+LONGEST_SIDE = 1568
+LARGEST_UNSCALED = 1024 * 1024  # bytes of base64
+
+_KINDS = {
+    **dict.fromkeys(("image", "image_url", "input_image"), "picture"),
+    **dict.fromkeys(("document", "file", "input_file", "media"), "document"),
+    **dict.fromkeys(("audio", "input_audio", "audio_url"), "audio"),
+    **dict.fromkeys(("video", "video_url"), "video"),
+}
+_DATA_URL = re.compile(r"data:([^;,]{0,100})[^,]{0,100};base64,")
+_URL_FIELDS = ("url", "image_url", "file_data")
+_TYPE_FIELDS = ("mime_type", "media_type")
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+
+# A window is built again on every turn, and scaling a photo takes a tenth of a second.
+_scaled: dict[tuple[bytes, int], tuple[str, str] | None] = {}
+_MOST_SCALED = 32
+
+
+def media_kind(block: object) -> str | None:
+    """One of "picture", "document", "audio" and "video"; None for any other block."""
+    return _KINDS.get(str(block.get("type"))) if isinstance(block, dict) else None
+
+
+def marker(block: Block) -> str:
+    """What stands for the block where it can't go, such as `[document: bill.pdf]`."""
+    name = " ".join(str(field_of(block, "filename", "title") or "")[:80].split())
+    return f"[{media_kind(block)}{': ' if name else ''}{name}]"
+
+
+def media_markers(content: str | list[Any]) -> str:
+    """The markers of all media in a message's content; empty if it has none."""
+    return "" if isinstance(content, str) else " ".join(marker(block) for block in content if media_kind(block))
+
+
+def field_of(block: Block, *names: str) -> str | None:
+    """The first text under one of these names, in the block or one level down."""
+    places = (block, *(value for value in block.values() if isinstance(value, dict)))
+    values = (place.get(name) for place in places for name in names)
+    return next((value for value in values if value and isinstance(value, str)), None)
+
+
+def plain_text(block: Block) -> str | None:
+    """The text of a document that is given as text."""
+    source = block.get("source")
+    if isinstance(source, dict) and source.get("type") == "text":
+        return str(source.get("data"))
+    if isinstance(source, dict) and source.get("type") == "content":
+        parts = source.get("content") or ""
+        return parts if isinstance(parts, str) else "\n".join(str(part.get("text", "")) for part in parts)
+    return field_of(block, "text") if block.get("source_type") == "text" else None
+
+
+def payload(block: Block) -> tuple[str, str] | None:
+    """The MIME type and the base64 of a block that carries its data, and doesn't only point to it."""
+    if (url := field_of(block, *_URL_FIELDS)) and (match := _DATA_URL.match(url)):
+        return match[1], url[match.end() :]
+    data = None if plain_text(block) else field_of(block, "base64", "data")
+    return (field_of(block, *_TYPE_FIELDS) or "", data) if data else None
+
+
+def media_bytes(block: Block) -> int:
+    """About what the block adds to a request."""
+    return len(field_of(block, *_URL_FIELDS, "base64", "data") or "")
+
+
+def media_tokens(block: Block) -> int:
+    """An estimate for a picture, or for a file by its pages or its size."""
+    found = None if media_kind(block) == "picture" else payload(block)
+    if found is None:
+        return PICTURE_TOKENS
+    data = _decoded(found[1])
+    if found[0].startswith("text/"):
+        return len(data) // 3
+    return len(_PDF_PAGE.findall(data)) * PAGE_TOKENS or max(PICTURE_TOKENS, len(data) // BYTES_PER_TOKEN)
+
+
+def scaled(block: Block, side: int = LONGEST_SIDE) -> Block:
+    """The picture within `side` pixels. One that is small enough, or unreadable, stays as it is."""
+    found = payload(block) if media_kind(block) == "picture" else None
+    if found is None:
+        return block
+    key = hashlib.sha256(found[1].encode(errors="replace")).digest(), side
+    smaller = _scaled[key] if key in _scaled else _scale(found[1], side)
+    if len(_scaled) >= _MOST_SCALED:
+        _scaled.clear()
+    _scaled[key] = smaller
+    return _with_payload(block, *smaller) if smaller else block
+
+
+def _scale(data: str, side: int) -> tuple[str, str] | None:
+    from PIL import Image, ImageOps
+
+    largest = LARGEST_UNSCALED * side // LONGEST_SIDE
+    try:
+        with Image.open(io.BytesIO(_decoded(data)), formats=("JPEG", "PNG", "GIF", "WEBP", "BMP")) as opened:
+            # A little over the size isn't worth the loss of a second compression.
+            if max(opened.size) <= side * 1.25 and len(data) <= largest:
+                return None
+            is_photo = opened.format in ("JPEG", "MPO")
+            opened.draft("RGB", (side, side))
+            picture = ImageOps.exif_transpose(opened).convert("RGBA")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Image.DecompressionBombWarning):
+        return None
+    picture.thumbnail((side, side))
+    flat = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    # PNG keeps a screenshot's text sharp, if that comes out small enough.
+    attempts = [("JPEG", 85), ("JPEG", 60), ("JPEG", 35)]
+    for kind, quality in attempts if is_photo else [("PNG", 0), *attempts]:
+        out = io.BytesIO()
+        flat.save(out, kind, quality=quality, compress_level=3)
+        if out.tell() * 4 / 3 <= largest:
+            break
+    return f"image/{kind.lower()}", base64.b64encode(out.getvalue()).decode()
+
+
+def _with_payload(block: Block, mime_type: str, data: str) -> Block:
+    def changed(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _with_payload(value, mime_type, data)
+        if name in _URL_FIELDS and isinstance(value, str):
+            return f"data:{mime_type};base64,{data}"
+        return mime_type if name in _TYPE_FIELDS else data if name in ("base64", "data") else value
+
+    return {name: changed(name, value) for name, value in block.items()}
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data + "==")
+    except (binascii.Error, ValueError):
+        return data.encode(errors="replace")
