@@ -11,10 +11,11 @@ from langchain_core.runnables.config import merge_configs
 from longtalk.app.models.calls import set_calls
 from longtalk.app.models.streams import as_chunk
 from longtalk.util._base import sync
-from longtalk.util.errors import ModelError
-from longtalk.util.llm.failures import check_reply, explaining
+from longtalk.util.errors import ModelError, TransientModelError
+from longtalk.util.llm.failures import check_reply, explaining, finish_reason
 from longtalk.util.llm.models import Model, setting
 from longtalk.util.llm.reasoning import split_thinking
+from longtalk.util.llm.target import target_of
 
 Emit = sync.Emit[AIMessageChunk]
 
@@ -53,7 +54,11 @@ class ReplyStream:
     async def receive(self, model: Model, request: list[BaseMessage], config: RunnableConfig) -> AIMessage:
         with explaining(model):
             await sync.stream(model, request, config, self._take)
-        reply = checked(self._whole or _summed(self._chunks))
+        reply = self._whole or _summed(self._chunks)
+        # These clients take a stream that simply ends for a whole one. Their servers always say why it ends.
+        if not finish_reason(reply) and target_of(model, []).api in ("anthropic", "responses", "ollama"):
+            raise TransientModelError("The reply broke off before its end. Try again in a moment.")
+        reply = checked(reply)
         if not calls_tools(reply):
             self._whole = reply
             for chunk in self._held:
@@ -67,9 +72,15 @@ class ReplyStream:
         reply = _summed(self._chunks)
         if not split_thinking(reply.text)[1].strip():
             return None
-        thoughts = {name: value for name, value in reply.additional_kwargs.items() if "reasoning" in name}
+        thoughts = {
+            name: value
+            for name, value in reply.additional_kwargs.items()
+            if name in ("reasoning_content", "reasoning_field")
+        }
         return AIMessage(
-            reply.text, additional_kwargs=thoughts, response_metadata={"finish_reason": "interrupted"}
+            str.__str__(reply.text),
+            additional_kwargs=thoughts,
+            response_metadata={"finish_reason": "interrupted"},
         )
 
     async def _take(self, piece: AIMessage) -> None:
@@ -138,5 +149,5 @@ def _summed(chunks: list[AIMessageChunk]) -> AIMessage:
     total = add_ai_message_chunks(*chunks) if chunks else AIMessageChunk(content="")
     reply = message_chunk_to_message(total)
     assert isinstance(reply, AIMessage)
-    set_calls(reply, total.tool_call_chunks, total.response_metadata.get("finish_reason"))
+    set_calls(reply, total.tool_call_chunks, finish_reason(total))
     return reply

@@ -1,5 +1,10 @@
 """Every failure that longtalk raises."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from langchain_core.messages import AIMessage
+
 __all__ = [
     "BudgetError",
     "ContentRefusedError",
@@ -31,7 +36,13 @@ class FormatError(LongtalkError, ValueError):
 
 
 class StorageError(LongtalkError):
-    """A history can't be read or written."""
+    """A history can't be read or written.
+
+    Attributes:
+        reply: The model's answer, if it was that which could not be stored.
+    """
+
+    reply: "AIMessage | None" = None
 
 
 class SessionBusyError(StorageError):
@@ -70,12 +81,20 @@ class ContextOverflowError(ModelError):
         self.limit = limit
 
 
+class RequestTooHeavyError(ContextOverflowError):
+    """The request had too many bytes. That says nothing about how many tokens the model takes."""
+
+
 class RequestRefusedError(ModelError):
     """The provider found fault with the request, for a reason that we don't know."""
 
 
 class ContentRefusedError(RequestRefusedError):
     """The provider won't take what the question holds, however often it is sent."""
+
+
+class PictureRefusedError(ContentRefusedError):
+    """The model can't see, or can't read one of the request's pictures."""
 
 
 class ToolsRefusedError(ModelError):

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from longtalk.util._base import sync
-from longtalk.util._base.logging import logger
-from longtalk.util.errors import BudgetError, ContentRefusedError, UsageError
+from longtalk.util.errors import BudgetError, ContentRefusedError, StorageError, UsageError
 from longtalk.util.history.mirror import AnyHistory, as_history
 from longtalk.util.llm.failures import explain
 from longtalk.util.llm.models import Model
-from longtalk.util.log.records import NO_RECEIPT, text_of
-from longtalk.util.log.state import State
+from longtalk.util.log.records import NO_RECEIPT, Receipt, text_of
+from longtalk.util.log.state import State, Summary
 from longtalk.util.log.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock, between_turns
 from longtalk.util.window.build import WindowBuilder, system_prompt
-from longtalk.util.window.clip import DEFAULT_CLIP_CHARS
+from longtalk.util.window.clip import DEFAULT_CLIP_CHARS, notify_if_clipped
 from longtalk.util.window.excerpts import with_excerpts
 from longtalk.util.window.options import Options
 from longtalk.util.window.prompt import pins_section
 from longtalk.util.window.recovery import Recovery, known_workaround
+from longtalk.util.window.storing import store_after_failure
 from longtalk.util.window.strategy import Strategy
 from longtalk.util.window.summary import CALLS_PER_TURN, Summariser
 from longtalk.util.window.tokens import TokenCounter
@@ -105,17 +105,18 @@ class Memory:
         return TurnLock(self._history.log, self._options.lock_timeout)
 
     def add(self, *messages: BaseMessage) -> None:
-        """Append to the history. A reply also tells that the last window was accepted, and its size."""
-        if any(message.type == "human" for message in messages):
-            self._history.refresh()
-            self._keep_system()
-        is_reply = bool(messages) and messages[0].type in ("ai", "AIMessageChunk")
-        receipt = turn_state(self._history, self._options).answered() if is_reply else NO_RECEIPT
-        self._history.append(messages, receipt=receipt)
+        """Append to the history. A reply also tells that the last window was accepted, and its size.
+
+        A reply or a tool's result outlasts a short outage of the store. After a longer one, the
+        StorageError has the answer in its attribute `reply`.
+        """
+        if failed := self._try_to_add(messages):
+            sync.run(store_after_failure(self._history, messages, *failed))
 
     async def aadd(self, *messages: BaseMessage) -> None:
         """`add`, without blocking the event loop."""
-        await sync.call(self.add, *messages)
+        if failed := await sync.call(self._try_to_add, messages):
+            await store_after_failure(self._history, messages, *failed)
 
     def window(self, *, recall: bool = True) -> Window:
         """Return the request to send now. If it is full, this moves its start, and may write a summary.
@@ -191,28 +192,31 @@ class Memory:
     @property
     def system(self) -> str:
         """The system prompt in force."""
-        return system_prompt(self._history, self._options, self._state())
+        return text_of(system_prompt(self._history, self._options, self._state()))
 
     @property
     def summary(self) -> str:
         """The running summary. Assign to it to correct it; one that is too long raises BudgetError."""
-        return self._state().summary.text
+        state = self._state()
+        return (self._builder().summary if state.short_summary.text else state.summary).text
 
     @summary.setter
     def summary(self, text: str) -> None:
         self._require_summaries()
         builder = self._builder()
-        size, most = builder.meter.count_text(text), self._options.shares.summary_tokens(builder.room)
+        size, most = builder.meter.count_text(text), builder.summary_size
         if size > most:
             raise BudgetError(f"That summary has {size:,} tokens, and {most:,} fit. Shorten it.")
         with between_turns(self._history.log, self._options.lock_timeout):
-            self._history.set_state("checkpoint", summary=replace(self._history.state().summary, text=text))
+            corrected = replace(self._builder().summary, text=text, size=most)
+            self._history.set_state("checkpoint", summary=corrected, short_summary=Summary())
 
-    def compact(self, focus: str = "") -> int:
+    def compact(self, focus: str = "", *, rebuild: bool = False) -> int:
         """Summarise all but the last turn now, any backlog too, and return how many messages that was.
 
         Args:
             focus: What the summary should keep above all, such as "the recipes".
+            rebuild: Write it afresh from all messages. The old summary stands until the new one is whole.
         """
         self._require_summaries()
         with between_turns(self._history.log, self._options.lock_timeout):
@@ -220,7 +224,7 @@ class Memory:
             if summariser is None:
                 raise UsageError("There is no model to write the summary. Give a summary_model.")
             turn = self._history.last_turn()
-            folded = sync.run(summariser.compact(turn[0].id, focus)) if turn else 0
+            folded = sync.run(summariser.compact(turn[0].id, focus, rebuild)) if turn else 0
             if folded:
                 self.restart_window()
             return folded
@@ -274,6 +278,25 @@ class Memory:
 
         return history_tools(lambda _: self._history)
 
+    def _try_to_add(self, messages: Sequence[BaseMessage]) -> tuple[Receipt, StorageError] | None:
+        """Returns what another try needs, if the store failed on something that can't be had again."""
+        if not messages:
+            return None
+        history, turn = self._history, turn_state(self._history, self._options)
+        is_question = any(message.type == "human" for message in messages)
+        if is_question:
+            history.refresh()
+            self._keep_system()
+        receipt = turn.answered(history, messages[0]) if isinstance(messages[0], AIMessage) else NO_RECEIPT
+        turn.must_reply = not isinstance(messages[-1], AIMessage)
+        try:
+            history.append(messages, receipt=receipt)
+        except StorageError as error:
+            if is_question:
+                raise
+            return receipt, error
+        return None
+
     def _state(self) -> State:
         self._history.refresh()
         return self._history.state()
@@ -294,15 +317,15 @@ class Memory:
         asked = history.last_question()
         question = asked and (asked.id, asked.time, state.floor)  # ids alone begin again after clear()
         if is_new := question != turn.question:
-            turn = begin_turn(history, self._options, question)
-        builder = WindowBuilder(history, self._options, turn.workaround(history))
+            turn = begin_turn(history, turn, question)
+        builder = WindowBuilder(history, self._options, turn.workaround(state), turn.must_reply)
         window = builder.build()
         if not (turn.recovery and turn.recovery.is_guessing):
             limits = builder.limits if window.start or window.shrunk else ""
             if (window.start, window.shrunk, limits) != (state.start, state.shrunk, state.limits):
                 history.set_state("checkpoint", start=window.start, shrunk=window.shrunk, limits=limits)
         if is_new and window.sent:
-            _warn_if_clipped(window)
+            notify_if_clipped(window.turn[0])
         return turn, builder, window
 
     def _should_summarise(self, turn: TurnState, window: Window) -> bool:
@@ -318,19 +341,10 @@ class Memory:
         shares, model = self._options.shares, self._options.summary_model
         if not shares.summarises or model is None:
             return None
-        size = shares.summary_tokens(builder.room)
-        return Summariser(self._history, model, builder.meter, builder.clipper, builder.limit, size)
+        return Summariser(
+            self._history, model, builder.meter, builder.clipper, builder.limit, builder.summary_size
+        )
 
     def _require_summaries(self) -> None:
         if not self._options.shares.summarises:
             raise UsageError("This strategy sends no summary. Use the strategy 'summarize' or 'auto'.")
-
-
-def _warn_if_clipped(window: Window) -> None:
-    question = window.turn[0]
-    if len(text_of(question.message.content)) < question.record.chars:
-        logger.warning(
-            "The message has %s characters, too many for the window, so it was clipped to its "
-            "beginning and end. All of it is stored.",
-            f"{question.record.chars:,}",
-        )

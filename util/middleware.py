@@ -100,7 +100,7 @@ class MemoryMiddleware(AgentMiddleware[_State]):
                 await memory.arecover(error, wait=False)
             else:
                 break
-        receipt = await sync.call(turn_state(history, options).answered)
+        receipt = await sync.call(turn_state(history, options).answered, history, response.result[0])
         return ExtendedModelResponse(response, Command(update=recorded | {"longtalk_receipt": list(receipt)}))
 
     def after_agent(self, state: _State, runtime: Any) -> dict[str, Any]:

@@ -1,12 +1,38 @@
 """What longtalk has to say beside its results.
 
 All of it goes to the `longtalk` logger: warnings for what a user should know, info for work under way.
-The command shows both; a library user gets warnings on stderr, or attaches a handler.
+The command shows both; a library user gets warnings on stderr, or attaches a handler. What concerns one
+turn is a *notice*, and also goes to whoever listens to that turn.
 """
 
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 logger = logging.getLogger("longtalk")
+
+Listener = Callable[[dict[str, str]], None]
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def notify(kind: str, text: str, level: int = logging.WARNING) -> None:
+    """Give notice of something that happened in this turn."""
+    listener = _listener.get()
+    logger.log(level, "%s", text, extra={"delivered": listener is not None})
+    if listener:
+        listener({"kind": kind, "text": text, "level": logging.getLevelName(level).lower()})
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send the notices of this task or thread to `listener`."""
+    outer = _listener.get()
+    _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.set(outer)  # not by token, since a stream may be closed from another context
 
 
 def report_progress(task: str, done: int, total: int) -> None:

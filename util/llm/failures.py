@@ -3,7 +3,7 @@
 Providers agree on neither status nor code, so the words decide first and the status second.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -15,15 +15,18 @@ from longtalk.util.errors import (
     InternalServerError,
     LongtalkError,
     ModelError,
+    PictureRefusedError,
     RequestRefusedError,
+    RequestTooHeavyError,
     ToolsRefusedError,
     TransientModelError,
 )
-from longtalk.util.llm.models import Model, unbound
+from longtalk.util.llm.limits import remember_limit
+from longtalk.util.llm.models import Model, raised_by, unbound
 from longtalk.util.llm.provider_errors import ProviderError, any_of, read_provider_error
 
 if TYPE_CHECKING:
-    from langchain_core.messages import AIMessage
+    from langchain_core.messages import AIMessage, BaseMessage
 
 _QUOTED_CHARS = 400
 
@@ -60,7 +63,9 @@ _NO_CONNECTION = any_of(r"Connect(ion)?Error|ConnectTimeout|ProxyError")
 _SERVER_FAULT = any_of(r"server_error|overloaded|unavailable|ModelAPIError|No generations? (chunks|found)")
 
 _FILTER_FINISHES = {"content_filter", "sensitive", "safety", "prohibited_content", "recitation", "refusal"}
+_OUT_OF_ROOM = ("length", "max_tokens", "max_output_tokens")
 _FAULT_FINISHES = {
+    "failed",
     "error",
     "network_error",
     "insufficient_system_resource",
@@ -84,6 +89,12 @@ def explain(error: Exception, model: Model | None) -> ModelError:
     """The error to raise in place of whatever a call to `model` raised."""
     if isinstance(error, ModelError):
         return error
+    explained = _classified(error, model)
+    explained.__cause__ = error
+    return explained
+
+
+def _classified(error: Exception, model: Model | None) -> ModelError:
     said = read_provider_error(error)
     details, status = said.details, said.status
     url = getattr(model, "openai_api_base", None) or said.url
@@ -108,13 +119,14 @@ def explain(error: Exception, model: Model | None) -> ModelError:
         )
     if said.is_overflow:
         advice = "Lower --budget, or give the model's real --context-window."
-        return ContextOverflowError(line("The request is too large for the model", advice), said.named_window)
+        kind = RequestTooHeavyError if status == 413 and not said.named_window else ContextOverflowError
+        return kind(line("The request is too large for the model", advice), said.named_window)
     if _NO_TOOLS.search(details):
         return ToolsRefusedError(
             line("The model can't use tools", "Pass --no-tools, or choose another model.")
         )
     if _NO_IMAGES.search(details):
-        return ContentRefusedError(
+        return PictureRefusedError(
             line("The model can't take the image", "Ask without it, or choose a model that sees.")
         )
     if _FILTERED.search(details):
@@ -139,14 +151,37 @@ def explain(error: Exception, model: Model | None) -> ModelError:
         )
     if status == 408 or (status >= 500 if status else _SERVER_FAULT.search(details)):
         return transient("The provider had a fault")
-    kind = RequestRefusedError if status in (400, 415, 422) else ModelError
-    return kind(line("The model call failed", "`longtalk doctor` checks the settings."))
+    failure = line("The model call failed", "`longtalk doctor` checks the settings.")
+    # Most refusals have the status 400, but some gateways use 409, 415, 422 or 451.
+    return RequestRefusedError(failure) if status and status < 500 else ModelError(failure)
+
+
+def learn_limit(overflow: ContextOverflowError, request: Sequence["BaseMessage"]) -> None:
+    """Remember the window that an overflow names, for every user of the model that raised it.
+
+    A limit on one account's rate is no window, and nor is a number that the server only echoed.
+    """
+    cause = overflow.__cause__
+    is_rate = isinstance(cause, Exception) and getattr(read_provider_error(cause), "window_is_rate", False)
+    if overflow.limit and not is_rate and (model := raised_by(overflow)):
+        named = (read_provider_error(Exception(each.text[:4000])).named_window for each in request[-3:])
+        if overflow.limit not in named:
+            remember_limit(model, overflow.limit)
+
+
+def finish_reason(message: "BaseMessage") -> str:
+    """Why the reply ended, under whichever name its client gives that. Empty if it doesn't say."""
+    metadata = message.response_metadata
+    details = metadata.get("incomplete_details")  # OpenAI's Responses API
+    if isinstance(details, dict) and details.get("reason"):
+        return str(details["reason"]).lower()
+    names = ("finish_reason", "stop_reason", "done_reason", "stopReason", "finishReason", "status")
+    return str(next(filter(None, map(metadata.get, names)), "")).lower()
 
 
 def check_reply(message: "AIMessage") -> None:
     """Raise if a reply that came without an error is no answer all the same."""
-    metadata = message.response_metadata
-    finish = str(metadata.get("finish_reason") or metadata.get("stop_reason") or "").lower()
+    finish = finish_reason(message)
     if finish == "model_context_window_exceeded":
         raise ContextOverflowError(f"The request is too large for the model ({finish}). Lower --budget.")
     parts = finish.split(": ")  # Gemini writes "content_filter: RECITATION"
@@ -162,7 +197,7 @@ def check_reply(message: "AIMessage") -> None:
         raise ContentRefusedError(
             f"The model refused ({_one_line(str(refusal))}). Put the question another way."
         )
-    if finish in ("length", "max_tokens"):
+    if finish in _OUT_OF_ROOM:
         raise ModelError(
             "The model ran out of room before it began to answer. Lower --budget, or ask for less."
         )

@@ -45,7 +45,9 @@ def marker(block: Block) -> str:
 
 def media_markers(content: str | list[Any]) -> str:
     """The markers of all media in a message's content; empty if it has none."""
-    return "" if isinstance(content, str) else " ".join(marker(block) for block in content if media_kind(block))
+    return (
+        "" if isinstance(content, str) else " ".join(marker(block) for block in content if media_kind(block))
+    )
 
 
 def field_of(block: Block, *names: str) -> str | None:

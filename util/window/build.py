@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from langchain_core.messages import HumanMessage, SystemMessage, message_to_dict
 
@@ -11,11 +10,12 @@ from longtalk.util.history.history import History
 from longtalk.util.log.reading import advance, message_at
 from longtalk.util.log.records import Record, now
 from longtalk.util.log.state import State, Workaround, within
-from longtalk.util.window.adapt import encodable, joined
+from longtalk.util.window.blocks import Content, as_blocks, changed, encodable, joined
 from longtalk.util.window.clip import Clipper, shortened
 from longtalk.util.window.cut import Cutter, last_turn
 from longtalk.util.window.options import Options
-from longtalk.util.window.prompt import SYSTEM_PROMPT, pins_section, summary_section
+from longtalk.util.window.prompt import SYSTEM_PROMPT, pins_section, summary_section, system_message
+from longtalk.util.window.summary import summary_in_use
 from longtalk.util.window.tokens import Meter
 from longtalk.util.window.window import Window
 
@@ -32,12 +32,15 @@ class WindowBuilder:
     The *room* is the budget less the system prompt, the pins and the tools.
     """
 
-    def __init__(self, history: History, options: Options, workaround: Workaround) -> None:
+    def __init__(
+        self, history: History, options: Options, workaround: Workaround, must_reply: bool = False
+    ) -> None:
         self._history, self._options, self._workaround = history, options, workaround
+        self._must_reply = must_reply
         self.state = state = history.state()
         self.prompt = system_prompt(history, options, state)
         self.pins = pins_section([*options.shared_pins, *state.pins])
-        tools = "" if "tools" in workaround.without else options.tools_json
+        self.tools = tools = "" if "tools" in workaround.without else options.tools_json
 
         self.budget = options.most_tokens
         self.budget = min(self.budget, workaround.budget or self.budget)
@@ -57,8 +60,14 @@ class WindowBuilder:
                 f"The budget of {self.budget:,} tokens can't hold {' and '.join(given)} "
                 f"({self.meter.corrected(fixed):,} tokens) and a question. Raise the budget, or shorten them."
             )
+        target = options.target._replace(without=workaround.without) if workaround.without else options.target
         readable = bool(tools) and options.has_tool("read_output")
-        self.clipper = Clipper(Meter(options.token_counter), self.budget, options.clip_chars, readable)
+        self.clipper = Clipper(
+            Meter(options.token_counter), target, self.budget, options.clip_chars, readable
+        )
+
+        self.summary_size = options.shares.summary_tokens(self.room)
+        self.summary = summary_in_use(state, self.summary_size, self.meter)
 
         # A stored start means nothing under other limits: a larger window may hold older messages again.
         self.limits = f"{self.budget}/{options.max_messages or '-'}/{options.shares.largest_recall}"
@@ -70,6 +79,7 @@ class WindowBuilder:
     def build(self, question: str = "") -> Window:
         """The window without excerpts. A `question` is put at its end, as if it were stored."""
         state, records = self.state, self._history.tail(self._wanted())
+        self._must_reply |= bool(records) and records[-1].role == "tool"
         if question:
             records = [*records, Record(UNSTORED_ID, now(), form=message_to_dict(HumanMessage(question)))]
             state = advance(state, records[-1:])
@@ -81,8 +91,8 @@ class WindowBuilder:
 
         if whole:
             # While all fits, the request is the system prompt and the history, with nothing added.
-            summary = "" if state.summary.count else self._summary()
-            if window := self._cutter(summary).hold(records, self._shrunk, self.limit):
+            summary = "" if self.summary.count else self._summary()
+            if window := self._cutter(summary, is_whole=not skipped).hold(records, self._shrunk, self.limit):
                 return self._accounted(window, summary, total, start=0)
 
         summary = self._summary()
@@ -108,9 +118,7 @@ class WindowBuilder:
         sent, index = list(window.sent), len(window.sent) - len(window.turn)
         question = sent[index]
         content = joined(encodable(block), question.message.content)
-        sent[index] = self.clipper.show_as(
-            question.record, question.message.model_copy(update={"content": content})
-        )
+        sent[index] = self.clipper.show_as(question.record, changed(question.message, content=content))
         larger = replace(self._cutter(""), system=window.system).measure(sent)
         if larger.tokens > self.limit:
             return None
@@ -137,7 +145,7 @@ class WindowBuilder:
             batch.append(record)
             if len(batch) == due:
                 due = _BATCH
-                tokens += self.meter.corrected(sum(self.clipper.show(each, True).tokens for each in batch))
+                tokens += self.meter.corrected(sum(self.clipper.show(each, "short").tokens for each in batch))
                 batch.clear()
             return True
 
@@ -155,13 +163,13 @@ class WindowBuilder:
         """The window, with an account of the messages and tokens that it holds and doesn't."""
         ids = tuple([each.record.id for each in window.sent])
         absent = max(0, total - len(ids))
-        stored = self.state.summary
+        stored = self.summary
         summarised = max(0, min(stored.count - sum(map(stored.covers, ids)), absent)) if summary else 0
         if self.state.lead is not None:
             ids = (self.state.lead, *ids)
 
         def fixed_parts() -> dict[str, int]:
-            messages = (_system_message(self.prompt), self._system(""), window.system)
+            messages = (system_message(self.prompt), self._system(""), window.system)
             system, with_pins, with_summary = (self.meter.count([message]) for message in messages)
             tools = self.meter.corrected(self._tool_tokens)
             return {
@@ -179,35 +187,41 @@ class WindowBuilder:
             left_out=absent - summarised,
             ids=ids,
             without=self._workaround.without,
+            tools=self.tools,
             start=start,
             fixed_parts=fixed_parts,
         )
 
     def _summary(self) -> str:
         """The summary's section of the system message."""
-        shares, text = self._options.shares, self.state.summary.text
+        shares, text = self._options.shares, self.summary.text
         if not (shares.summarises and text) or "summary" in self._workaround.without:
             return ""
         # Twice its share, so that a small correction of the count doesn't clip it differently each turn.
-        section = summary_section(shortened(text, 2 * shares.summary_tokens(self.room), self.meter))
+        section = summary_section(shortened(text, 2 * self.summary_size, self.meter))
         return section if self.meter.count_text(section) <= self.room // 2 else ""
 
     def _system(self, summary: str) -> SystemMessage:
-        return _system_message(self.prompt, self.pins, summary)
+        return system_message(self.prompt, self.pins, summary)
 
-    def _cutter(self, summary: str) -> Cutter:
+    def _cutter(self, summary: str, is_whole: bool = False) -> Cutter:
         system, most = self._system(summary), self._options.max_messages
-        return Cutter(system, self._tool_tokens, self.meter, self.clipper, self.limit, most)
+        return Cutter(
+            system, self.tools, self.meter, self.clipper, self.limit, most, is_whole, self._must_reply
+        )
 
 
-def system_prompt(history: History, options: Options, state: State) -> str:
+def system_prompt(history: History, options: Options, state: State) -> Content:
     """The prompt that was given, else the stored one, else a leading system message, else ours."""
     prompt = state.system if options.system is None else options.system
     if not prompt and state.lead and (lead := message_at(history.log, state.lead)):
+        blocks = as_blocks(lead.message.content)
+        # Blocks are kept for what a string can't say, such as a mark for the provider's cache.
+        if any("cache_control" in block for block in blocks) and options.target.api in (
+            "anthropic",
+            "chat",
+            "",
+        ):
+            return list(blocks)
         prompt = lead.whole_text
     return prompt if prompt and prompt.strip() else SYSTEM_PROMPT
-
-
-@lru_cache(maxsize=64)
-def _system_message(*sections: str) -> SystemMessage:
-    return SystemMessage(encodable("\n\n".join(filter(None, sections))))

@@ -3,15 +3,24 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from longtalk.util._base.logging import notify
+from longtalk.util.llm.media import media_bytes, media_kind, plain_text
+from longtalk.util.llm.target import Target
 from longtalk.util.log.content import kept_ends
 from longtalk.util.log.records import Record, text_of
-from longtalk.util.window.adapt import encodable, joined, plain
+from longtalk.util.window.adapt import adapt, flattened
+from longtalk.util.window.blocks import Content, as_blocks, as_text, changed, encodable, with_markers
 from longtalk.util.window.repair import speaker
+from longtalk.util.window.signatures import bound_signatures
 from longtalk.util.window.tokens import Meter
+
+# "full" is as much as one message may take. "marked" has markers for its pictures and files, and so has
+# "short", the form of an old message in a full window.
+Form = Literal["full", "marked", "short"]
 
 DEFAULT_CLIP_CHARS = 10_000
 REFERENCE_CHARS = 320
@@ -32,6 +41,9 @@ class Shown(NamedTuple):
     tokens: int  # raw
     speaker: str
     identity: str | int
+    pictures: int = 0
+    media_bytes: int = 0  # 1 or more if it holds any picture or file
+    signatures: tuple[str, ...] = ()  # of thinking that is bound to the request before it
 
 
 @dataclass(frozen=True)
@@ -67,70 +79,128 @@ class Text:
 class Clipper:
     """The forms in which a stored message is sent. They ignore corrected counts, so they hold still."""
 
-    def __init__(self, meter: Meter, budget: int, clip_chars: int, readable: bool) -> None:
+    def __init__(self, meter: Meter, target: Target, budget: int, clip_chars: int, readable: bool) -> None:
+        self.target = target
         self._meter = meter
         self._budget = budget
         self._share = budget // SHARES
         self._clip_chars = clip_chars
         self._readable = readable  # the model has read_output
-        self._settings = (meter.counter, budget, clip_chars, readable)
+        self._settings = (meter.counter, target, budget, clip_chars, readable)
 
-    def show(self, record: Record, shrunk: bool = False) -> Shown:
-        """The message in full, as far as one message may be, or in its short form."""
-        cached: tuple[object, Shown] | None = record.cache.get(shrunk)
+    def show(self, record: Record, form: Form = "full") -> Shown:
+        cached: tuple[object, Shown] | None = record.cache.get(form)
         if cached is None or cached[0] != self._settings:
-            cached = record.cache[shrunk] = (
-                self._settings,
-                self._shrunk(record) if shrunk else self._full(record),
-            )
+            cached = record.cache[form] = self._settings, self._in_form(record, form)
         return cached[1]
 
     def show_as(self, record: Record, message: BaseMessage) -> Shown:
-        return Shown(record, message, self._meter.raw([message]), speaker(message), message.id or record.id)
+        shown = Shown(record, message, self._meter.raw([message]), speaker(message), message.id or record.id)
+        if isinstance(message.content, str):
+            return shown
+        media = [block for block in as_blocks(message.content) if media_kind(block)]
+        return shown._replace(
+            pictures=sum(media_kind(block) == "picture" for block in media),
+            media_bytes=sum(media_bytes(block) + 1 for block in media),
+            signatures=bound_signatures(message),
+        )
 
-    def squeezed(self, record: Record, tokens: int, chars: int | None = None) -> Shown:
+    def squeezed(
+        self, record: Record, tokens: int, chars: int | None = None, with_media: bool = True
+    ) -> Shown:
         """The message within `tokens` by the raw count, or as near as it can come."""
         message, text = self._source(record)
         chars = chars or max(text.length, *map(len, _side_texts(message)), 1)
         chars = min(chars, max(tokens * CHARS_PER_TOKEN, 100_000))
         stored_as = record.id if self._readable else None
-        for with_media in (True, False):
-            length = chars
-            while length > 0:
-                shown = self.show_as(record, _clip(message, text, length, stored_as, with_media))
-                if shown.tokens <= tokens:
-                    return shown
-                length = int(length * min(tokens / shown.tokens, 0.95))
-        return self.show_as(record, _clip(message, text, 1, stored_as, with_media=False))
+        if with_media and (shown := self._within(record, message, text, tokens, chars, stored_as)):
+            return shown
+        if not isinstance(message.content, str):
+            message = changed(message, content=with_markers(message.content))
+            text = Text.whole(as_text(message.content))
+            chars = chars if record.role == "tool" else max(chars, min(text.length, tokens * CHARS_PER_TOKEN))
+        shown = self._within(record, message, text, tokens, chars, stored_as)
+        return shown or self.show_as(record, _clip(message, text, 1, stored_as))
+
+    def _within(
+        self, record: Record, message: BaseMessage, text: Text, tokens: int, chars: int, stored_as: int | None
+    ) -> Shown | None:
+        while chars > 0:
+            shown = self.show_as(record, _clip(message, text, chars, stored_as))
+            if shown.tokens <= tokens:
+                return shown
+            chars = int(chars * min(tokens / shown.tokens, 0.95))
+        return None
+
+    def _in_form(self, record: Record, form: Form) -> Shown:
+        if form == "full":
+            return self._full(record)
+        if form == "short" and record.role == "tool":
+            return self.squeezed(
+                record, self._share, min(REFERENCE_CHARS, self._clip_chars), with_media=False
+            )
+        shown = self.show(record)
+        if shown.media_bytes:
+            shown = self.show_as(record, changed(shown.message, content=with_markers(shown.message.content)))
+        most = self._share if form == "short" else self._budget
+        return shown if shown.tokens <= most else self.squeezed(record, self._share, with_media=False)
 
     def _full(self, record: Record) -> Shown:
         if record.role == "tool":
-            return self.squeezed(record, self._share, self._clip_chars)
+            # A picture or a file can't be clipped, so it may take more than a text's share.
+            is_text = isinstance(record.form["data"]["content"], str) and not record.stored
+            blocks = [] if is_text or kept_ends(record) else as_blocks(self._source(record)[0].content)
+            media = [block for block in blocks if media_kind(block)]
+            extra = self._meter.raw([HumanMessage(list(media))]) if media else 0
+            return self.squeezed(record, min(self._share + extra, self._budget), self._clip_chars)
         if (
             not self._is_vast(record)
-            and (whole := self.show_as(record, plain(record.message))).tokens <= self._budget
+            and (whole := self.show_as(record, self._adapted(record))).tokens <= self._budget
         ):
             return whole
         return self.squeezed(record, self._share)
-
-    def _shrunk(self, record: Record) -> Shown:
-        if record.role == "tool":
-            return self.squeezed(record, self._share, min(REFERENCE_CHARS, self._clip_chars))
-        full = self.show(record)
-        return full if full.tokens <= self._share else self.squeezed(record, self._share)
 
     def _is_vast(self, record: Record) -> bool:
         most = self._clip_chars if record.role == "tool" else self._budget * CHARS_PER_TOKEN
         return record.stored is not None and record.chars > most
 
+    def _adapted(self, record: Record, whole: bool = True) -> BaseMessage:
+        return adapt(record.message if whole else record.inline, self.target, record.request)
+
     def _source(self, record: Record) -> tuple[BaseMessage, Text]:
+        """The message to clip, and its text. A reply that is changed can't keep its provider's own form."""
         ends = kept_ends(record)
         if ends and len(ends[0]) == record.chars:  # only an artifact lies beside the log
-            return plain(record.inline), Text.whole(encodable(ends[0]))
-        if ends and self._is_vast(record):
-            return plain(record.inline), Text(encodable(ends[0]), encodable(ends[1]), record.chars)
-        message = plain(record.message)
-        return message, Text.whole(text_of(message.content))
+            message, text = self._adapted(record, whole=False), Text.whole(encodable(ends[0]))
+        elif ends and self._is_vast(record):
+            message, text = (
+                self._adapted(record, whole=False),
+                Text(encodable(ends[0]), encodable(ends[1]), record.chars),
+            )
+        else:
+            message = self._adapted(record)
+            text = Text.whole(text_of(message.content))
+        return flattened(message) if message.type == "ai" else message, text
+
+
+def notify_if_clipped(question: Shown) -> None:
+    record, sent = question.record, question.message.content
+    if isinstance(sent, str) and not record.stored and sent == record.form["data"]["content"]:
+        return
+    if len(as_text(sent)) < record.chars:
+        notify(
+            "left_out",
+            f"The message has {record.chars:,} characters, too many for the window, so it was clipped to its "
+            "beginning and end. All of it is stored.",
+        )
+    content = "" if kept_ends(record) else record.whole_form["data"]["content"]
+    given = [block for block in as_blocks(content) if media_kind(block) and not plain_text(block)]
+    if lost := len(given) - min(len(given), sum(bool(media_kind(block)) for block in as_blocks(sent))):
+        notify(
+            "left_out",
+            f"{lost} of the message's {len(given)} attachments were not sent: the window is too small, or "
+            "the model can't read their kind. They are stored.",
+        )
 
 
 def question_index(shown: Sequence[Shown]) -> int:
@@ -167,21 +237,25 @@ def _side_texts(message: BaseMessage) -> list[str]:
     return [thoughts, *(json.dumps(call["args"], ensure_ascii=False) for call in calls)]
 
 
-def _clip(
-    message: BaseMessage, text: Text, chars: int, stored_as: int | None, with_media: bool
-) -> BaseMessage:
+def _with_text(content: Content, text: str) -> Content:
+    """The content with `text` in the place of its last text block, and without the others."""
+    if isinstance(content, str):
+        return text
+    blocks = as_blocks(content)
+    texts = [block for block in blocks if block.get("type") in ("text", "text-plain")]
+    kept = (
+        block | {"text": text} if block is texts[-1] else block
+        for block in blocks
+        if block not in texts[:-1] or block is texts[-1]
+    )
+    return list(as_blocks(list(kept)))
+
+
+def _clip(message: BaseMessage, text: Text, chars: int, stored_as: int | None) -> BaseMessage:
     """The message with its text, its reasoning and each call's arguments within `chars` apiece."""
     changes: dict[str, Any] = {}
-    content = text.clipped(chars, stored_as)
-    if isinstance(message.content, str):
-        changes["content"] = content
-    elif with_media:
-        others = [block for block in message.content if isinstance(block, dict) and block["type"] != "text"]
-        changes["content"] = joined(list(others), content)
-    else:
-        changes["content"] = joined(
-            content, "[An attachment did not fit.]" if message.type == "human" else ""
-        )
+    if text.length > chars or len(text.head) < text.length:
+        changes["content"] = _with_text(message.content, text.clipped(chars, stored_as))
     thoughts, *arguments = _side_texts(message)
     if len(thoughts) > chars:
         clipped = Text.whole(thoughts).clipped(chars)

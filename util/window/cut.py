@@ -5,21 +5,29 @@ cache. So the start stays put until the window is full, and then jumps.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from langchain_core.messages import BaseMessage, SystemMessage, trim_messages
+from langchain_core.messages import HumanMessage, SystemMessage, trim_messages
 
 from longtalk.util.errors import BudgetError
 from longtalk.util.log.records import Record
-from longtalk.util.window.clip import Clipper, Shown, question_index
-from longtalk.util.window.repair import is_plain_dialogue, repair
-from longtalk.util.window.tokens import Meter
+from longtalk.util.window.adapt import MOST_MEDIA_BYTES
+from longtalk.util.window.blocks import changed, joined
+from longtalk.util.window.clip import SHARES, Clipper, Form, Shown, question_index
+from longtalk.util.window.repair import CLOSING, is_plain_dialogue, repair
+from longtalk.util.window.signatures import with_valid_thinking
+from longtalk.util.window.steps import LENGTHS, record_of
+from longtalk.util.window.tokens import Meter, TokenCounter
 from longtalk.util.window.window import Window
 
 FILL_AFTER_JUMP = 0.6
 # A jump by count leaves at least this many messages, or a small max_messages would leave no memory at all.
 FEWEST_AFTER_JUMP = 6
+MOST_OLD_PICTURES = 8
+MOST_TRIES = 8  # how many other unanswered questions may lie between two tries of one
 
 
 @dataclass
@@ -27,34 +35,44 @@ class Cutter:
     """Fits the tail of a history under one system message. All sizes are those of the whole request."""
 
     system: SystemMessage
-    tool_tokens: int  # raw
+    tools: str  # their schemas, as JSON
     meter: Meter
     clipper: Clipper
     limit: int
     max_messages: int | None
+    is_whole: bool  # nothing of the history is left out, and nothing added
+    must_reply: bool  # the model is to answer, so the request may not end on a reply
 
     def measure(self, shown: list[Shown], shrunk_below: int = 0) -> Window:
-        messages = [each.message for each in shown]
+        """The request that these messages make."""
+        history = [each.message for each in shown]
         as_it_is = is_plain_dialogue([each.speaker for each in shown], {each.identity for each in shown})
-        history = messages if as_it_is else repair(messages)
-        if as_it_is and not self.meter.counter:  # our estimate adds up; a caller's counter may not
-            tokens = self.meter.raw([self.system]) + sum([each.tokens for each in shown])
-        else:
-            tokens = self.meter.raw([self.system, *history])
-        estimate = tokens + self.tool_tokens
-        size = self.meter.corrected(estimate)
-        return Window(self.system, history, size, sent=shown, estimate=estimate, shrunk=shrunk_below)
+        if not as_it_is:
+            history = repair([each.message for each in _asked_once(shown)], self.clipper.target)
+        if self.must_reply and history and history[-1].type == "ai":
+            as_it_is, history = False, [*history, HumanMessage(CLOSING)]
+        if receipts := {signature: each.record.request for each in shown for signature in each.signatures}:
+            is_whole = self.is_whole and not shrunk_below
+            as_it_is, history = (
+                False,
+                with_valid_thinking([self.system, *history], self.tools, receipts, is_whole)[1:],
+            )
 
-    def fits(self, window: Window, limit: int) -> bool:
-        return window.tokens <= limit and len(window.history) < (self.max_messages or math.inf)
+        if as_it_is and not self.meter.counter:  # our estimate adds up; a caller's counter may not
+            estimate = self.meter.raw([self.system]) + sum([each.tokens for each in shown])
+        else:
+            estimate = self.meter.raw([self.system, *history])
+        estimate += self._tool_tokens
+        tokens = self.meter.corrected(estimate)
+        return Window(self.system, history, tokens, sent=shown, estimate=estimate, shrunk=shrunk_below)
 
     def hold(self, records: Sequence[Record], shrunk_below: int, limit: int) -> Window | None:
         """All the records within `limit`, with old large ones shortened if need be; else None."""
         window = self._show(records, shrunk_below)
-        if not records or self.fits(window, limit):
+        if not records or self._fits(window, limit):
             return window
         window = self._shrink(records, shrunk_below)
-        return window if self.fits(window, limit) else None
+        return window if self._fits(window, limit) else None
 
     def jump(
         self, records: Sequence[Record], shrunk_below: int, allowance: int, keep_previous: bool
@@ -66,29 +84,50 @@ class Cutter:
         window = self._shrink(records, shrunk_below)
         question = question_index(window.sent)
         earlier, turn = window.sent[:question], self._fit_turn(window.sent[question:])
-        spare = self._after_jump(allowance) - self.measure(turn).tokens
-        kept = _newest(earlier, spare, self.meter.count, "human")
+        kept = self._newest(earlier, self._after_jump(allowance) - self.measure(turn).tokens, "human")
         if self.max_messages:
             most = max(
                 math.ceil(self.max_messages * FILL_AFTER_JUMP), min(self.max_messages, FEWEST_AFTER_JUMP)
             )
-            kept = _newest(kept, most - 1 - len(turn), len, "human")
+            kept = _trimmed(kept, most - 1 - len(turn), len, "human")
         if not kept and earlier:
-            previous = earlier[question_index(earlier) :]
-            # If its tool steps don't fit, its question and answer are still what a follow-up refers to.
-            choices = (previous, previous[:1] + previous[1:][-1:])
+            choices = self._ever_shorter(earlier[question_index(earlier) :])
             limit = self.limit if keep_previous else allowance
-            kept = next((each for each in choices if self.fits(self.measure(each + turn), limit)), [])
+            kept = next((each for each in choices if self._fits(self.measure(each + turn), limit)), [])
         # Repairs and a caller's counter can make the whole larger than its parts.
-        while not self.fits(cut := self.measure(kept + turn, window.shrunk), self.limit) and kept:
-            kept = _newest(kept, len(kept) - 1, len, "human")
+        while not self._fits(cut := self.measure(kept + turn, window.shrunk), self.limit) and kept:
+            kept = _trimmed(kept, len(kept) - 1, len, "human")
         return cut
+
+    @cached_property
+    def _tool_tokens(self) -> int:
+        return self.meter.raw_text(self.tools)
+
+    def _fits(self, window: Window, limit: int) -> bool:
+        is_few = len(window.history) < (self.max_messages or math.inf)
+        return window.tokens <= limit and is_few and not _has_too_much_media(window.sent)
 
     def _show(self, records: Sequence[Record], shrunk_below: int) -> Window:
         """The records, the older ones in their short form. The question is never shortened."""
-        question, show = next(iter(last_turn(records)), None), self.clipper.show
-        shown = [show(record, record.id < shrunk_below and record is not question) for record in records]
+        show, question = self.clipper.show, next(iter(last_turn(records)), None)
+        newer: Form = "marked" if "pictures" in self.clipper.target.without else "full"
+        shown = [
+            show(record, "full" if record is question else "short" if record.id < shrunk_below else newer)
+            for record in records
+        ]
+        if shrunk_below and newer == "full":
+            self._keep_last_attachment(shown, shrunk_below)
         return self.measure(shown, shrunk_below)
+
+    def _keep_last_attachment(self, shown: list[Shown], shrunk_below: int) -> None:
+        """The question before a shrinking keeps a few pictures, since the next one may well be about them."""
+        for index in reversed(range(bisect_left(shown, shrunk_below, key=lambda each: each.record.id))):
+            if shown[index].record.role == "human":
+                full = self.clipper.show(shown[index].record)
+                is_small = full.tokens <= self.limit // SHARES and full.pictures <= MOST_OLD_PICTURES // 2
+                if is_small and 0 < full.media_bytes <= MOST_MEDIA_BYTES // 4:
+                    shown[index] = full
+                return
 
     def _shrink(self, records: Sequence[Record], shrunk_below: int) -> Window:
         """Shorten what is large and old. Of the current turn, only as much as will let it go on."""
@@ -96,7 +135,8 @@ class Cutter:
         shrunk_below = max(shrunk_below, turn[0].id)
         for record in turn:
             if record.role == "ai" and record.id > shrunk_below:
-                if self._show(turn, shrunk_below).tokens <= self._after_jump(self.limit):
+                window = self._show(turn, shrunk_below)
+                if window.tokens <= self._after_jump(self.limit) and not _has_too_much_media(window.sent):
                     break
                 shrunk_below = record.id
         return self._show(records, shrunk_below)
@@ -106,35 +146,62 @@ class Cutter:
         return fixed + int((limit - fixed) * FILL_AFTER_JUMP)
 
     def _fit_turn(self, turn: list[Shown]) -> list[Shown]:
-        """The current turn within the limit, at any cost: the question first, then the latest steps."""
+        """The current turn within the limit: the question first, then its steps, the latest in full."""
         if self._within(turn, self.limit):
             return turn
         question, steps = turn[:1], turn[1:]
         # The question leaves room for the steps that answer it.
         most = self._after_jump(self.limit)
         if not self._within(question, most):
-            squeezed = self._squeeze([], question, most) or self._squeeze([], question, self.limit)
-            if not squeezed:
+            question = self._squeeze([], question, most) or self._squeeze([], question, self.limit)
+            if not question:
                 raise BudgetError(
                     "The budget leaves no room for the question. Raise it, or shorten the prompt."
                 )
-            question = squeezed
+        return self._with_steps(question[0], steps) if steps else question
 
-        spare = self.limit - self.measure(question).tokens
-        kept = _newest(steps, spare, self.meter.count, "ai")
-        while kept and not self._within(question + kept, self.limit):
-            kept = _newest(kept, len(kept) - 1, len, "ai")
-        if steps and not kept:
-            last = max((index for index, step in enumerate(steps) if step.record.role == "ai"), default=0)
-            kept = self._squeeze(question, steps[last:], self.limit)
-        return question + kept
+    def _with_steps(self, question: Shown, steps: list[Shown]) -> list[Shown]:
+        """The question with the latest steps, and with a record of the steps that are dropped for those."""
+        last = max((index for index, step in enumerate(steps) if step.record.role == "ai"), default=0)
+        for lengths in LENGTHS:
+            spare = self.limit - self.measure([self._noting(question, steps[:last], lengths)]).tokens
+            kept = self._newest(steps, spare, "ai")
+            while kept:
+                turn = [self._noting(question, steps[: -len(kept)], lengths), *kept]
+                if self._within(turn, self.limit):
+                    return turn
+                kept = _trimmed(kept, len(kept) - 1, len, "ai")
+        noted = [self._noting(question, steps[:last], LENGTHS[-1])]
+        if kept := self._squeeze(noted, steps[last:], self.limit):
+            return noted + kept
+        if self._within(noted := [self._noting(question, steps, LENGTHS[-1])], self.limit):
+            return noted
+        raise BudgetError(
+            "The budget can't hold even a short record of this turn's tool calls, so the turn was stopped "
+            "before the model repeats them. Raise the budget, or ask for less at once."
+        )
+
+    def _ever_shorter(self, turn: list[Shown]) -> Iterator[list[Shown]]:
+        """An earlier turn; then with a record for its steps; then only what a follow-up refers to."""
+        yield turn
+        answer = [each for each in turn[1:][-1:] if each.speaker == "ai"]
+        yield [self._noting(turn[0], turn[1:], LENGTHS[-1]), *answer]
+        yield [turn[0], *answer]
+
+    def _noting(self, question: Shown, dropped: Sequence[Shown], lengths: tuple[int, int]) -> Shown:
+        if not (note := record_of([each.record for each in dropped], lengths)):
+            return question
+        message = changed(question.message, content=joined(question.message.content, note))
+        return self.clipper.show_as(question.record, message)
 
     def _squeeze(self, fixed: list[Shown], shown: list[Shown], limit: int) -> list[Shown]:
         """`shown`, each clipped alike until they fit after `fixed`; nothing if they never do."""
         tokens = max(each.tokens for each in shown)
         while (tokens := int(tokens * 0.8)) > 0:
             shown = [
-                each if each.tokens <= tokens else self.clipper.squeezed(each.record, tokens)
+                each
+                if each.tokens <= tokens
+                else self.clipper.squeezed(each.record, tokens, with_media=bool(each.media_bytes))
                 for each in shown
             ]
             if self._within(fixed + shown, limit):
@@ -144,16 +211,50 @@ class Cutter:
     def _within(self, shown: list[Shown], limit: int) -> bool:
         return self.measure(shown).tokens <= limit
 
+    def _newest(self, shown: list[Shown], room: int, start_on: str) -> list[Shown]:
+        """The end of `shown` within `room` tokens. Sizes are added up, as a part is no valid request."""
+        sizes = {id(each.message): each.tokens for each in shown}
+        return _trimmed(
+            shown, room, lambda part: self.meter.corrected(sum(sizes[id(each)] for each in part)), start_on
+        )
 
-def _newest(
-    shown: list[Shown], room: int, counter: Callable[[list[BaseMessage]], int], start_on: str
-) -> list[Shown]:
+
+def _trimmed(shown: list[Shown], room: int, counter: TokenCounter, start_on: str) -> list[Shown]:
     """The end of `shown` that fits in `room`, and starts with the role `start_on`."""
     messages = [each.message for each in shown]
     kept = trim_messages(
         messages, max_tokens=max(room, 0), token_counter=counter, strategy="last", start_on=start_on
     )
     return shown[len(shown) - len(kept) :]
+
+
+def _has_too_much_media(shown: Sequence[Shown]) -> bool:
+    """Whether old pictures and files must give way. The question's and the last results' are not old."""
+    if not (with_media := [index for index, each in enumerate(shown) if each.media_bytes]):
+        return False
+    last_step = max(index for index, each in enumerate(shown) if each.record.role != "tool" or not index)
+    old = [shown[index] for index in with_media if index < last_step and index != question_index(shown)]
+    is_heavy = sum(each.media_bytes for each in shown) > MOST_MEDIA_BYTES
+    return bool(old) and (is_heavy or sum(each.pictures for each in old) > MOST_OLD_PICTURES)
+
+
+def _asked_once(shown: Sequence[Shown]) -> list[Shown]:
+    """Without the failed tries of a question that was asked again, or it might be acted on several times."""
+    kept: list[Shown] = []
+    asked: list[Record] = []
+    for each in reversed(shown):
+        if each.record.role != "human":
+            asked = []
+        elif any(_question_of(other) == _question_of(each.record) for other in asked[-MOST_TRIES:]):
+            continue
+        else:
+            asked.append(each.record)
+        kept.append(each)
+    return kept[::-1]
+
+
+def _question_of(record: Record) -> object:
+    return record.name, record.form["data"]["content"], record.stored
 
 
 def last_turn(records: Sequence[Record]) -> Sequence[Record]:

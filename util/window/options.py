@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from longtalk.util.errors import UsageError
 from longtalk.util.llm.limits import budget_for
 from longtalk.util.llm.models import Model
+from longtalk.util.llm.target import Target, target_of
 from longtalk.util.log.turn_lock import DEFAULT_WAIT_SECONDS
 from longtalk.util.window.clip import DEFAULT_CLIP_CHARS
 from longtalk.util.window.strategy import STRATEGIES, Shares, Strategy
@@ -66,6 +67,10 @@ class Options:
     @cached_property
     def tools_json(self) -> str:
         return json.dumps(self.tool_schemas, ensure_ascii=False, default=str) if self.tools else ""
+
+    @cached_property
+    def target(self) -> Target:
+        return target_of(self.model, self.tool_schemas)
 
     def has_tool(self, name: str) -> bool:
         return any(schema.get("function", schema).get("name") == name for schema in self.tool_schemas)

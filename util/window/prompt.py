@@ -2,9 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+
+from langchain_core.messages import SystemMessage
+
+from longtalk.util.window.blocks import Content, encodable, joined
 
 # No date or time in it: that would change the prompt's beginning, which providers cache.
 SYSTEM_PROMPT = "You are a helpful assistant with a good memory. Answer in the user's language."
+
+
+def system_message(prompt: Content, *sections: str) -> SystemMessage:
+    if isinstance(prompt, str):
+        return _from_texts(prompt, *sections)
+    return SystemMessage(encodable(joined(prompt, "\n\n".join(filter(None, sections)))))
+
+
+@lru_cache(maxsize=64)
+def _from_texts(*sections: str) -> SystemMessage:
+    return SystemMessage(encodable("\n\n".join(filter(None, sections))))
 
 
 def pins_section(pins: Sequence[str]) -> str:

@@ -1,13 +1,15 @@
 """What to try when a request fails: wait, or send less, giving up the least that works."""
 
+import logging
 import random
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 from longtalk.util._base import sync
-from longtalk.util._base.logging import logger
+from longtalk.util._base.logging import notify
 from longtalk.util.errors import (
     BudgetError,
     ContentRefusedError,
@@ -15,16 +17,21 @@ from longtalk.util.errors import (
     EmptyReplyError,
     InternalServerError,
     ModelError,
+    PictureRefusedError,
     RequestRefusedError,
+    RequestTooHeavyError,
     ToolsRefusedError,
     TransientModelError,
 )
 from longtalk.util.history.history import History
-from longtalk.util.llm.limits import FITS_EVERY_MODEL, LEARNED_SECONDS, remember_limit, request_limit
-from longtalk.util.llm.models import model_key, raised_by
+from longtalk.util.llm.failures import learn_limit
+from longtalk.util.llm.limits import FITS_EVERY_MODEL, LEARNED_SECONDS, request_limit
+from longtalk.util.llm.models import model_key
 from longtalk.util.log.state import Span, State, Summary, Workaround
+from longtalk.util.window.blocks import CALL_BLOCKS, THOUGHT_BLOCKS, as_blocks
 from longtalk.util.window.build import WindowBuilder
 from longtalk.util.window.options import Options
+from longtalk.util.window.signatures import has_reasoning
 from longtalk.util.window.window import Window
 
 MOST_WAITS = 3
@@ -37,9 +44,13 @@ SHARES_TO_TRY = (0.7, 0.3, 0.1)
 
 # The parts that a request can go without, least missed first, as a notice names them.
 PARTS = {
+    "reasoning": "the model's earlier reasoning",
+    "pictures": "the earlier pictures and files",
     "excerpts": "the recalled messages",
     "summary": "the summary",
+    "blocks": "what only some providers read, such as cache marks",
 }
+_ALL_PARTS = PARTS | {"large pictures": "the full size of its pictures"}
 
 
 def known_workaround(state: State, options: Options) -> Workaround:
@@ -69,7 +80,7 @@ class Recovery:
         if wait and (seconds := self._next_wait(failure)) is not None:
             self._waits += 1
             cause = str(failure).rpartition(". Try again")[0] or str(failure).rstrip(".")
-            logger.warning("%s. Waiting %.0f s for retry %d of %d.", cause, seconds, self._waits, MOST_WAITS)
+            notify("retry", f"{cause}. Waiting {seconds:.0f} s for retry {self._waits} of {MOST_WAITS}.")
             await sync.sleep(seconds)
             return True
         if await sync.call(self._leave_out_more, failure, window):
@@ -83,10 +94,24 @@ class Recovery:
         found, before = self.workaround, self._proven
         if found != before:
             if self._refusal:
-                logger.warning("%s", _notice(self._refusal, found, before))
+                notify("left_out", _notice(self._refusal, found, before))
             self._remember(found, before, window)
         self._proven = found
         self._start_over()
+
+    def was_cut(self, window: Window, read: int) -> None:
+        """Keep later requests within what a server reads that cuts longer ones silently."""
+        # One large message may have been dropped whole, and then `read` is far below the server's window.
+        budget = max(int(read * 0.9), min(FITS_EVERY_MODEL, int(window.tokens * SHRINK_TO)))
+        smaller = replace(self.workaround, budget=min(budget, int(window.budget * 0.9)))
+        if self._window_under(smaller):
+            self.workaround = smaller
+            self.succeeded(window)
+        notify(
+            "left_out",
+            f"The server read only {read:,} of about {window.tokens:,} tokens, and cut the rest silently. "
+            "Later requests will be smaller. Raise its context window (num_ctx in Ollama), or state it.",
+        )
 
     def _start_over(self) -> None:
         self._waits = self._shrinks = 0
@@ -97,14 +122,14 @@ class Recovery:
     def _may_be_too_large(self, failure: ModelError, window: Window) -> bool:
         if isinstance(failure, EmptyReplyError):  # which is how LM Studio says so
             return self._waits > 0 and window.tokens > FITS_EVERY_MODEL
-        return isinstance(failure, ContextOverflowError)
+        return isinstance(failure, ContextOverflowError) and not _is_heavy_media(failure, window)
 
     def _shrink(self, failure: ModelError, window: Window) -> bool:
         """Lower the budget after an overflow. Returns False after six tries, or when nothing would fit."""
         self._shrinks += 1
         named = failure.limit if isinstance(failure, ContextOverflowError) else None
-        if named and (model := raised_by(failure)):
-            remember_limit(model, named)
+        if isinstance(failure, ContextOverflowError):
+            learn_limit(failure, window.history)
         smaller = self.workaround
         if self.options.most_tokens >= window.tokens:
             budget = request_limit(self.options.model, named) if named else None
@@ -114,7 +139,9 @@ class Recovery:
             smaller = replace(smaller, budget=budget)
         if self._shrinks > MOST_SHRINKS or not (trial := self._window_under(smaller)):
             return False
-        logger.info("The request was too large; trying again within %d tokens", trial.budget)
+        notify(
+            "retry", f"The request was too large; trying again within {trial.budget:,} tokens", logging.INFO
+        )
         self.workaround = smaller
         return True
 
@@ -138,7 +165,7 @@ class Recovery:
             self._refusal, self._guesses = failure, self._guesses_for(failure, window)
         for guess in self._guesses:
             if self._window_under(guess):
-                logger.info("The request was refused; trying with less")
+                notify("retry", "The request was refused; trying with less", logging.INFO)
                 self.workaround = guess
                 return True
         return False
@@ -147,7 +174,9 @@ class Recovery:
         if isinstance(failure, InternalServerError):
             # It is mostly a passing fault. One message that breaks the server fails the turn before as well.
             return self.is_guessing or bool(_unanswered(window))
-        return isinstance(failure, RequestRefusedError | ToolsRefusedError)
+        return isinstance(failure, RequestRefusedError | ToolsRefusedError) or _is_heavy_media(
+            failure, window
+        )
 
     def _guesses_for(self, failure: ModelError, window: Window) -> Iterator[Workaround]:
         """Each part alone, so that no more goes than must; then all of them, with ever fewer messages."""
@@ -155,6 +184,15 @@ class Recovery:
         no_tools = [_without(base, "tools")] if window.parts["tools"] else []
         if isinstance(failure, ToolsRefusedError):
             yield from no_tools
+            return
+
+        if isinstance(failure, PictureRefusedError) and any(each.media_bytes for each in window.sent):
+            yield from [_without(base, "pictures")] if _holds(window, "pictures") else []
+            return
+        if _is_heavy_media(failure, window):
+            lighter = _without(base, "pictures") if _holds(window, "pictures") else base
+            yield from [lighter] if lighter != base else []
+            yield from [_without(lighter, "large pictures")] if window.turn[0].pictures else []
             return
 
         self._unanswered = _unanswered(window)
@@ -193,7 +231,7 @@ class Recovery:
         rewrite = "summary" in parts and not stored.rewritten and not _may_be_size(self._refusal, window)
         if rewrite:
             parts.remove("summary")
-            self._history.set_state("checkpoint", summary=Summary())
+            self._history.set_state("checkpoint", summary=Summary(), short_summary=Summary())
         kept = replace(
             _skipping(_without(stored, *sorted(parts)), *sorted(skipped)),
             budget=found.budget,
@@ -218,7 +256,33 @@ def _skipping(workaround: Workaround, *spans: Span) -> Workaround:
 
 
 def _holds(window: Window, part: str) -> bool:
+    if part in window.without:
+        return False
+    if part == "reasoning":
+        return any(map(has_reasoning, window.history))
+    if part == "pictures":
+        return any(each.media_bytes for each in window.sent if each is not window.turn[0])
+    if part == "blocks":
+        blocks = (
+            block
+            for each in window.history
+            if isinstance(each.content, list)
+            for block in as_blocks(each.content)
+        )
+        return not all(map(_is_common, blocks))
     return bool(window.recalled if part == "excerpts" else window.parts["summary"])
+
+
+def _is_common(block: dict[str, Any]) -> bool:
+    """Whether another guess covers the block, or every provider takes it."""
+    known = block.get("type") in ("text", "image_url", *THOUGHT_BLOCKS, *CALL_BLOCKS)
+    return known and "cache_control" not in block
+
+
+def _is_heavy_media(failure: ModelError, window: Window) -> bool:
+    """Whether the request had too many bytes, most of them pictures or files, which few tokens stand for."""
+    media_bytes = sum(each.media_bytes for each in window.sent)
+    return isinstance(failure, RequestTooHeavyError) and media_bytes > window.tokens * 4
 
 
 def _unanswered(window: Window) -> tuple[Span, ...]:
@@ -260,6 +324,6 @@ def _notice(refusal: ModelError, found: Workaround, before: Workaround) -> str:
     if (found.budget, found.start) != (before.budget, before.start):
         lost = ["its older messages"]
     else:
-        lost = ["an earlier turn"] * (found.skipped != before.skipped) + [PARTS[part] for part in parts]
+        lost = ["an earlier turn"] * (found.skipped != before.skipped) + [_ALL_PARTS[part] for part in parts]
     cause = "".join(str(refusal).rpartition("). ")[:2]) or "The request was refused. "  # without the advice
     return f"{cause}It was sent again without {' and '.join(lost)}."

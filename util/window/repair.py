@@ -1,4 +1,4 @@
-"""Any run of plain messages, in the one shape that every provider takes.
+"""Any run of messages, in the one order that every provider takes.
 
 A user message comes first, none is empty, no role follows itself, and each tool call has its result
 straight after it. The repairs depend on the messages alone, so the prompt's beginning stays the same.
@@ -7,32 +7,45 @@ straight after it. The repairs depend on the messages alone, so the prompt's beg
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from longtalk.util.window.adapt import Content, joined, with_name_in_text
+from longtalk.util.llm.media import media_kind
+from longtalk.util.llm.target import Target
+from longtalk.util.window.adapt import with_name_in_text
+from longtalk.util.window.blocks import (
+    CALL_BLOCKS,
+    Content,
+    as_blocks,
+    changed,
+    is_empty,
+    joined,
+    with_markers,
+)
 
 INTERRUPTED = "The call was interrupted, and gave no result."
 OPENING = "(The conversation begins.)"
+CLOSING = "(Go on.)"
+FROM_TOOLS = "(What the tools returned:)"
 
 # LangChain gives each new object such an id. One object added twice is something said twice.
 _OBJECT_ID = re.compile(r"lc_(?!run)")
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-def repair(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+def repair(messages: Sequence[BaseMessage], target: Target) -> list[BaseMessage]:
     shaped: list[BaseMessage] = []
     used_ids: set[str] = set()
     for message, results in _paired(_without_repeats(messages)):
         if results:
-            message, *answers = _with_valid_ids(message, results, used_ids)
-        elif _is_empty(message.content):
+            message, *answers = _with_valid_ids(message, results, used_ids, target)
+        elif is_empty(message.content):
             continue
         if shaped and shaped[-1].type == message.type:
             message = _merged(shaped.pop(), message)
         shaped.append(message)
         if results:
-            shaped += answers
+            shaped += _with_media_apart(answers) if target.api == "chat" else answers
     if shaped and shaped[0].type != "human":
         shaped.insert(0, HumanMessage(OPENING))
     return shaped
@@ -45,17 +58,13 @@ def short_id(seed: str) -> str:
 
 def speaker(message: BaseMessage) -> str:
     """The role of a message that needs no repair of its own; else empty."""
-    return "" if _calls(message) or _is_empty(message.content) else message.type
+    return "" if _calls(message) or is_empty(message.content) else message.type
 
 
 def is_plain_dialogue(speakers: list[str], identities: set[str | int]) -> bool:
     """Whether `repair` would change nothing. That is the usual case, and far cheaper to tell than to do."""
     taking_turns = (["human", "ai"] * (len(speakers) // 2 + 1))[: len(speakers)]
     return speakers == taking_turns and len(identities) == len(speakers)
-
-
-def _is_empty(content: Content) -> bool:
-    return not content or (isinstance(content, str) and content.isspace())
 
 
 def _without_repeats(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
@@ -102,19 +111,39 @@ def _calls(message: BaseMessage) -> list[ToolCall]:
 
 
 def _with_valid_ids(
-    message: BaseMessage, results: list[ToolMessage | None], used: set[str]
+    message: BaseMessage, results: list[ToolMessage | None], used: set[str], target: Target
 ) -> list[BaseMessage]:
     calls, answers = [], list[BaseMessage]()
     for call, result in zip(_calls(message), results, strict=True):
         call_id = call["id"] or ""
-        while call_id in used or not _CALL_ID.fullmatch(call_id):
+        while not target.takes_call_id(call_id, call_id in used):
             call_id = short_id(f"{call_id} {len(used)}")
         used.add(call_id)
         calls.append({**call, "id": call_id})
         if result is None:
             result = ToolMessage(INTERRUPTED, tool_call_id=call_id, status="error")
         answers.append(result.model_copy(update={"tool_call_id": call_id}))
-    return [message.model_copy(update={"tool_calls": calls}), *answers]
+    renamed = {old["id"]: new["id"] for old, new in zip(_calls(message), calls, strict=True) if old != new}
+    return [changed(message, tool_calls=calls, content=_with_ids(message.content, renamed)), *answers]
+
+
+def _with_ids(content: Content, renamed: dict[Any, Any]) -> Content:
+    """A reply in its provider's own form names each call in a block too."""
+    if isinstance(content, str) or not renamed:
+        return content
+    return [
+        block | {name: renamed[block[name]] for name in ("id", "call_id") if block.get(name) in renamed}
+        if block.get("type") in CALL_BLOCKS
+        else block
+        for block in as_blocks(content)
+    ]
+
+
+def _with_media_apart(results: list[BaseMessage]) -> list[BaseMessage]:
+    """Chat Completions takes pictures only from the user, so those of the results follow them."""
+    media = [block for each in results for block in as_blocks(each.content) if media_kind(block)]
+    texts = [changed(each, content=with_markers(each.content)) for each in results]
+    return [*texts, HumanMessage(joined(FROM_TOOLS, list(media)))] if media else results
 
 
 def _merged(first: BaseMessage, second: BaseMessage) -> BaseMessage:

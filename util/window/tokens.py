@@ -9,12 +9,15 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
+from longtalk.util.llm.media import media_kind, media_tokens, plain_text
+from longtalk.util.window.blocks import CALL_BLOCKS, as_text
+
 TokenCounter = Callable[[list[BaseMessage]], int]
 
 MESSAGE_TOKENS = 4
 CALL_TOKENS = 12
-MEDIA_TOKENS = 800
-MEDIA_BLOCKS = frozenset({"image", "image_url", "audio", "input_audio", "video", "file"})
+OPAQUE_CHARS_PER_TOKEN = 6  # of encrypted reasoning, which the model reads as the text that it was
+_OPAQUE_FIELDS = ("signature", "encrypted_content", "encrypted_index", "data")
 # The share of the budget that an estimate may fill; the rest is for its error.
 TRUSTED_SHARE = 0.96
 
@@ -53,8 +56,11 @@ class Meter:
     scale: float = 1.0
 
     def raw(self, messages: Sequence[BaseMessage]) -> int:
-        """Without the correction, for decisions that must not change from turn to turn."""
-        return self.counter(list(messages)) if self.counter else estimate_tokens(messages)
+        """The size of one message or of a whole request, without the correction, which changes each turn."""
+        if self.counter is None:
+            return estimate_tokens(messages)
+        # A counter may call a provider, which refuses a reply or a result that stands alone.
+        return self.counter([_as_question(messages[0])] if len(messages) == 1 else list(messages))
 
     def corrected(self, raw: int) -> int:
         return raw if self.counter else math.ceil(raw * self.scale)
@@ -115,9 +121,34 @@ def _estimate_extras(fields: dict[str, Any]) -> int:
     return sum(map(estimate_text, texts)) + CALL_TOKENS * len(calls)
 
 
-def _estimate_block(block: str | dict[str, object]) -> int:
+def _estimate_block(block: str | dict[str, Any]) -> int:
     if isinstance(block, str):
         return estimate_text(block)
-    if block.get("type") in MEDIA_BLOCKS:
-        return MEDIA_TOKENS
-    return estimate_text(str(block.get("text") or block.get("thinking") or block))
+    if media_kind(block):
+        return estimate_text(text) if (text := plain_text(block)) else media_tokens(block)
+    if block.get("type") in CALL_BLOCKS:
+        return 0  # it is counted with the message's calls
+    return estimate_text(block["text"]) if isinstance(block.get("text"), str) else _estimate_value(block)
+
+
+def _estimate_value(value: Any, name: str = "") -> int:
+    if isinstance(value, dict):
+        return sum(_estimate_value(item, key) for key, item in value.items())
+    if isinstance(value, list):
+        return sum(map(_estimate_value, value))
+    return len(str(value)) // OPAQUE_CHARS_PER_TOKEN if name in _OPAQUE_FIELDS else estimate_text(str(value))
+
+
+def _as_question(message: BaseMessage) -> BaseMessage:
+    """A user message of about the same size."""
+    if message.type == "human":
+        return message
+    if message.type != "ai":
+        return HumanMessage(message.content, name=message.name)
+    calls = [
+        json.dumps([call["name"], call["args"]], ensure_ascii=False) for call in vars(message)["tool_calls"]
+    ]
+    thoughts = str(message.additional_kwargs.get("reasoning_content") or "")
+    return HumanMessage(
+        " ".join(filter(None, [thoughts, as_text(message.content), *calls])) or "-", name=message.name
+    )

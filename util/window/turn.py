@@ -1,14 +1,20 @@
 """What lasts from a question to its answer. It is kept with the history, so `Memory` holds no state."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from langchain_core.messages import BaseMessage
+
+from longtalk.util.errors import StorageError
 from longtalk.util.history.history import History
 from longtalk.util.llm.models import model_key
-from longtalk.util.log.records import Receipt
-from longtalk.util.log.state import Workaround
+from longtalk.util.log.records import NO_RECEIPT, Receipt
+from longtalk.util.log.state import State, Workaround
 from longtalk.util.recall.excerpt import Excerpt
 from longtalk.util.window.options import Options
 from longtalk.util.window.recovery import Recovery, known_workaround
+from longtalk.util.window.signatures import receipt_for
+from longtalk.util.window.silent_cuts import tokens_read_if_cut
 from longtalk.util.window.window import Window
 
 
@@ -19,18 +25,27 @@ class TurnState:
     summary_calls: int = 0
     # The same for all rounds of a turn, so that each request begins like the last.
     excerpts: list[Excerpt] = field(default_factory=list)
+    must_reply: bool = False  # the last message that the turn added was a question or a result
     waiting: Window | None = None  # the request that has neither been answered nor failed
     recovery: Recovery | None = None
 
-    def workaround(self, history: History) -> Workaround:
-        return self.recovery.workaround if self.recovery else known_workaround(history.state(), self.options)
+    def workaround(self, state: State) -> Workaround:
+        return self.recovery.workaround if self.recovery else known_workaround(state, self.options)
 
-    def answered(self) -> Receipt:
+    def answered(self, history: History, reply: BaseMessage) -> Receipt:
         """Note that the model took the request. Returns what to store with its reply."""
         window, self.waiting = self.waiting, None
-        if window and self.recovery:
-            self.recovery.succeeded(window)
-        return Receipt(None if window is None or self.options.token_counter else window.estimate)
+        if window is None:
+            return NO_RECEIPT
+        read = tokens_read_if_cut(window, reply)
+        with suppress(StorageError):  # the reply matters more than what was learned on the way to it
+            if self.recovery:
+                self.recovery.succeeded(window)
+            if read:
+                self.recovery = self.recovery or Recovery(history, self.options)
+                self.recovery.was_cut(window, read)
+        estimate = None if read or self.options.token_counter else window.estimate
+        return Receipt(estimate, receipt_for(reply, window.messages, window.tools, self.options.target))
 
 
 def turn_state(history: History, options: Options) -> TurnState:
@@ -38,11 +53,12 @@ def turn_state(history: History, options: Options) -> TurnState:
     turn: TurnState | None = history.cache.get(TurnState)
     if turn is None or (turn.options is not options and _kind(turn.options) != _kind(options)):
         turn = history.cache[TurnState] = TurnState(options)
+    turn.options = options
     return turn
 
 
-def begin_turn(history: History, options: Options, question: object) -> TurnState:
-    turn = history.cache[TurnState] = TurnState(options, question)
+def begin_turn(history: History, last: TurnState, question: object) -> TurnState:
+    turn = history.cache[TurnState] = TurnState(last.options, question, must_reply=last.must_reply)
     return turn
 
 

@@ -1,0 +1,85 @@
+"""A message's content, which is a string or a list of blocks."""
+
+import json
+import re
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from longtalk.util.llm.media import marker, media_kind, plain_text
+
+Content = str | list[str | dict[str, Any]]
+
+TEXT_BLOCKS = ("text", "text-plain", "input_text", "output_text")
+THOUGHT_BLOCKS = ("reasoning", "thinking", "redacted_thinking")
+CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def block_type(block: str | dict[str, Any]) -> str:
+    return "text" if isinstance(block, str) else str(block.get("type"))
+
+
+def as_blocks(content: Content) -> list[dict[str, Any]]:
+    """The content as dicts, without the empty texts that providers refuse."""
+    blocks = [content] if isinstance(content, str) else content
+    dicts = ({"type": "text", "text": block} if isinstance(block, str) else block for block in blocks)
+    return [block for block in dicts if block.get("type") != "text" or str(block.get("text") or "").strip()]
+
+
+def as_text(content: Content) -> str:
+    """The content as a string, with a marker for each picture or file, and no thoughts or calls."""
+    return encodable(content if isinstance(content, str) else "\n".join(filter(None, map(_text_of, content))))  # type: ignore[no-any-return]
+
+
+def is_bare_text(block: dict[str, Any]) -> bool:
+    """Whether a string would say all that the block does."""
+    return block.get("type") == "text" and block.keys() <= {"type", "text", "index"}
+
+
+def is_empty(content: Content) -> bool:
+    return not content or (isinstance(content, str) and content.isspace())
+
+
+def joined(first: Content, second: Content) -> Content:
+    if isinstance(first, str) and isinstance(second, str):
+        return "\n\n".join(text for text in (first, second) if text.strip())
+    return [*as_blocks(first), *as_blocks(second)]
+
+
+def with_markers(content: Content) -> Content:
+    """The content with a marker in place of each picture or file."""
+    if isinstance(content, str) or not any(map(media_kind, content)):
+        return content
+    blocks = [
+        {"type": "text", "text": _text_of(each)} if media_kind(each) else each for each in as_blocks(content)
+    ]
+    return as_text(list(blocks)) if all(map(is_bare_text, blocks)) else list(blocks)
+
+
+def encodable(value: Any) -> Any:
+    """`value` without lone surrogates, which no HTTP client can encode."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {encodable(key): encodable(item) for key, item in value.items()}
+    return [encodable(item) for item in value] if isinstance(value, list) else value
+
+
+def changed(message: BaseMessage, **fields: Any) -> BaseMessage:
+    """A copy with these fields, or the message itself if it has them already."""
+    differs = any(getattr(message, name) != value for name, value in fields.items())
+    return message.model_copy(update=fields) if differs else message
+
+
+def _text_of(block: str | dict[str, Any]) -> str:
+    if isinstance(block, str):
+        return block
+    if block.get("type") in TEXT_BLOCKS:
+        return str(block.get("text") or "")
+    if block.get("type") in (*THOUGHT_BLOCKS, *CALL_BLOCKS):
+        return ""
+    if media_kind(block):
+        return plain_text(block) or marker(block)
+    return json.dumps(block, ensure_ascii=False)

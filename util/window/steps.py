@@ -1,0 +1,47 @@
+"""A short record of the tool calls that a window has no room for. Without it, a model makes them again."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from longtalk.util.log.records import Record
+from longtalk.util.window.blocks import encodable
+from longtalk.util.window.prompt import quoted
+
+# The characters for each argument and for each result, in ever shorter records.
+LENGTHS = ((120, 120), (60, 50), (40, 16))
+
+_HEADING = "Tool calls already made for this message, with their results, shortened. Don't make them again:"
+
+
+def record_of(steps: Sequence[Record], lengths: tuple[int, int]) -> str:
+    """One line for each call among `steps`. Empty if there is none."""
+    lines: list[str] = []
+    waiting: dict[object, list[int]] = {}
+    for step in steps:
+        fields = step.form["data"]
+        if step.role == "ai":
+            for call in getattr(step.inline, "tool_calls", ()):
+                arguments = ", ".join(
+                    f"{name}={_value(value, lengths[0])}" for name, value in call["args"].items()
+                )
+                waiting.setdefault(call["id"] or "", []).append(len(lines))
+                lines.append(f"{call['name']}({arguments}) → ")
+        elif step.role == "tool" and (places := waiting.get(fields.get("tool_call_id"))):
+            failed = "failed: " if fields.get("status") == "error" else ""
+            lines[places.pop(0)] += failed + (_short(step.text, lengths[1]) or "done")
+    for places in waiting.values():
+        for place in places:
+            lines[place] += "interrupted"
+    text: str = encodable(quoted("calls", "\n".join(lines), _HEADING))
+    return text
+
+
+def _value(value: Any, chars: int) -> str:
+    return _short(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), chars)
+
+
+def _short(text: str, chars: int) -> str:
+    """Both ends, since paths and addresses often differ only in their last part."""
+    line = " ".join((text if len(text) < chars * 8 else f"{text[: chars * 4]} {text[-chars * 4 :]}").split())
+    return line if len(line) <= chars else f"{line[: chars * 2 // 3]}…{line[-(chars // 3) :]}"
