@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from longtalk.app.cli.commands import chat, sessions
+from longtalk.app.cli.commands import chat, sessions, transfer
 from longtalk.app.cli.options import TALK_OPTIONS, with_options
 from longtalk.util.errors import LongtalkError, UsageError, file_failure
 
@@ -54,7 +54,7 @@ class Longtalk(click.Group):
 
 @click.group(
     cls=Longtalk,
-    commands=[*chat.COMMANDS, *sessions.COMMANDS],
+    commands=[*chat.COMMANDS, *sessions.COMMANDS, *transfer.COMMANDS],
     subcommand_metavar='["QUESTION" | COMMAND ...]',
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

@@ -1,32 +1,25 @@
 """The stored sessions, as the shell's commands and the chat's both show them. None of it needs LangChain."""
 
 import difflib
-import io
-import os
 import sys
-from collections.abc import Iterable
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.settings import Settings
 from longtalk.util._base.json import to_json
-from longtalk.util.backends import open_backend, warn_of_user_folders
-from longtalk.util.backends.file.backend import FileBackend
-from longtalk.util.errors import LongtalkError, UsageError
+from longtalk.util.backends import open_backend
+from longtalk.util.errors import LongtalkError
 from longtalk.util.log.listing import list_sessions
 from longtalk.util.log.protocol import Log, SessionInfo
 
 if TYPE_CHECKING:
     from longtalk.util.recall.excerpt import Excerpt
 
-_FORMATS_BY_SUFFIX = {".json": "langchain", ".jsonl": "lossless"}
-
 
 class Sessions:
-    """Lists, searches and exports the sessions of one backend."""
+    """Lists and searches the sessions of one backend."""
 
     def __init__(self, screen: Screen, settings: Settings) -> None:
         self._screen = screen
@@ -68,45 +61,6 @@ class Sessions:
             self._screen.note("No message holds all of those words.")
         elif len(hits) == limit:
             self._screen.note(f"These are the latest {limit}. `longtalk search --limit N` shows more.")
-
-    def export_all(self, form: str, output: str | None) -> None:
-        """Fails unless it is whole, since nobody reads the warnings of a nightly backup."""
-        logs, unreadable = list(self.backend.logs()), []
-        if isinstance(self.backend, FileBackend):
-            warn_of_user_folders(self.backend.folder)
-            unreadable = self.backend.unreadable
-        if not logs:
-            raise LongtalkError("There are no sessions to export. Check --storage and --location.")
-        self.export(logs, form, output)
-        if unreadable:
-            files = counted(len(unreadable), "file")
-            raise LongtalkError(f"The export lacks {files}, skipped above. Mend each, or move it away.")
-
-    def export(self, logs: Iterable[Log], form: str | None, output: str | None) -> None:
-        """To the new file `output`, or to stdout."""
-        from longtalk.util.formats.exporting import export_session
-
-        form = form or _FORMATS_BY_SUFFIX.get(Path(output or "").suffix.lower(), "markdown")
-        if output is None:
-            out = io.BytesIO() if self._screen.is_terminal else sys.stdout.buffer
-            for log in logs:
-                export_session(log, form, out)
-            if self._screen.is_terminal and isinstance(out, io.BytesIO):
-                self._screen.line(out.getvalue().decode(errors="replace").removesuffix("\n"))
-            return
-        path = Path(output).expanduser()
-        try:
-            file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
-        except FileExistsError:
-            raise UsageError(f"{path} exists already. Give a new name, or remove it first.") from None
-        try:
-            with file:
-                for log in logs:
-                    export_session(log, form, file)
-        except BaseException:
-            path.unlink()  # half a backup would pass for a whole one
-            raise
-        self._screen.note(f"Wrote {path} ({form}).")
 
 
 def print_json(value: object) -> None:

@@ -63,7 +63,9 @@ def thinking_agent(server):
         if "running summary" in transcript[0][1]:
             return Reply("They spoke of soups, and of lockers.")
         number = next(numbers)
-        calls = [Call("lookup", {"topic": f"soup {number}"})] * (number % 4 == 0 and server.offers_tools(request))
+        calls = [Call("lookup", {"topic": f"soup {number}"})] * (
+            number % 4 == 0 and server.offers_tools(request)
+        )
         searches = ["soup"] * (number % 7 == 0)
         return Reply(f"Step {number} of the soup. " * 6, "Let me think.", calls, searches=searches)
 
@@ -80,7 +82,11 @@ def test_turns_with_tools_thinking_summaries_pins_and_recall_are_never_refused(p
             longtalk.Memory(history).remember(f"Fact {number}.")
         assert "of the soup" in ask(f"Is locker {number % 5} free? " + "I do wonder. " * 5)
     sent = json.dumps(server.requests)
-    assert (server.rejections, getattr(server, "cuts", []), getattr(server, "lost_phases", [])) == ([], [], [])
+    assert (server.rejections, getattr(server, "cuts", []), getattr(server, "lost_phases", [])) == (
+        [],
+        [],
+        [],
+    )
     assert all(sign in sent for sign in ("<summary>", "<recalled>", "<pinned>", "All about"))
 
 
@@ -93,7 +99,9 @@ def test_while_all_fits_the_middleware_sends_what_create_agent_does(client):
     with make_server() as server:
         server.default, model = thinking_agent(server), make_model(server)
         memory = longtalk.MemoryMiddleware(longtalk.create_history())
-        agent = create_agent(model, [lookup], system_prompt=system, middleware=[memory], checkpointer=InMemorySaver())
+        agent = create_agent(
+            model, [lookup], system_prompt=system, middleware=[memory], checkpointer=InMemorySaver()
+        )
         for question in questions:
             messages = agent.invoke({"messages": [HumanMessage(question)]}, THREAD)["messages"]
         ours = server.requests[-1]
@@ -104,7 +112,15 @@ def test_while_all_fits_the_middleware_sends_what_create_agent_does(client):
 
 def test_a_conversation_moves_between_providers_and_no_signature_goes_along():
     history = longtalk.create_history()
-    names = ["claude", "responses", "claude, standard blocks", "ollama", "responses", "chat completions", "claude"]
+    names = [
+        "claude",
+        "responses",
+        "claude, standard blocks",
+        "ollama",
+        "responses",
+        "chat completions",
+        "claude",
+    ]
     for name in names:
         with CLIENTS[name][0]() as server:
             server.default = thinking_agent(server)
@@ -135,7 +151,9 @@ def test_a_picture_from_a_tool_reaches_the_model(provider, door):
 
 
 def document(pages):
-    data = base64.b64encode(b"%PDF-1.4\n" + b"<< /Type /Page >>\n" * pages + random.Random(0).randbytes(90_000))
+    data = base64.b64encode(
+        b"%PDF-1.4\n" + b"<< /Type /Page >>\n" * pages + random.Random(0).randbytes(90_000)
+    )
     source = {"type": "base64", "media_type": "application/pdf", "data": data.decode()}
     return {"type": "document", "source": source, "title": "bill.pdf", "cache_control": {"type": "ephemeral"}}
 
@@ -156,7 +174,10 @@ def test_a_document_and_a_cache_mark_reach_claude_as_they_came_and_others_as_the
 def test_a_document_counts_by_its_size_and_one_that_cannot_fit_leaves_a_marker(caplog):
     short, long = (longtalk.Memory([HumanMessage([document(n), "Total?"])]).window() for n in (2, 200))
     assert 3000 < short.tokens < 3100
-    assert (long.history[0].content, "attachments were not sent" in caplog.text) == ("[document: bill.pdf]\nTotal?", True)
+    assert (long.history[0].content, "attachments were not sent" in caplog.text) == (
+        "[document: bill.pdf]\nTotal?",
+        True,
+    )
 
 
 def sizes_of_pictures(request):
@@ -183,7 +204,9 @@ def test_photos_are_scaled_and_old_ones_become_a_marker_in_the_window_and_the_su
 def test_a_refusal_of_too_many_bytes_costs_pictures_and_no_tokens(door, caplog):
     noise = picture_block(picture(1200, 900, "JPEG", noisy=True))
     with MockServer() as server:
-        server.refuse = lambda request: Failure(413, b"<title>Too Large</title>") if len(json.dumps(request)) > 600_000 else None
+        server.refuse = lambda request: (
+            Failure(413, b"<title>Too Large</title>") if len(json.dumps(request)) > 600_000 else None
+        )
         history = longtalk.create_history([HumanMessage(["First", noise]), ("ai", "A cat."), *small_talk(30)])
         assert DOORS[door](server.model(), history)(HumanMessage(["Second", noise])) == "OK."
         assert longtalk.Memory(history, model=server.model()).preview().budget == 16_000
@@ -217,11 +240,15 @@ def test_a_server_that_cuts_prompts_is_noticed_and_gets_smaller_ones(door, earli
 def test_a_tokenizer_that_is_thriftier_than_our_count_is_not_taken_for_a_cut(caplog):
     def reply(request):
         read = int(sum(len(each.text) * (0.2 if each.text.isascii() else 0.55) + 4 for each in request))
-        return AIMessage("好的。", usage_metadata={"input_tokens": read, "output_tokens": 1, "total_tokens": read + 1})
+        return AIMessage(
+            "好的。", usage_metadata={"input_tokens": read, "output_tokens": 1, "total_tokens": read + 1}
+        )
 
     chain = longtalk.create_chain(ScriptedModel(default=reply), longtalk.create_history(), budget=4000)
     for number in range(60):
-        chain.invoke(f"{number} " + ["红烧肉要小火慢炖。" * 30, "simmer it slowly " * 30, "-" * 400][number // 7 % 3])
+        chain.invoke(
+            f"{number} " + ["红烧肉要小火慢炖。" * 30, "simmer it slowly " * 30, "-" * 400][number // 7 % 3]
+        )
     assert caplog.messages == []
 
 

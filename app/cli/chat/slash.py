@@ -12,6 +12,7 @@ from typing import NamedTuple
 from longtalk.app.cli.chat import context
 from longtalk.app.cli.chat.attachments import read_attachment
 from longtalk.app.cli.chat.chat import Chat
+from longtalk.app.cli.commands.transfer import export_logs
 from longtalk.app.cli.line_files import always_pins
 from longtalk.app.cli.sessions import counted
 from longtalk.app.cli.transcript import replay
@@ -279,7 +280,7 @@ def _fork(chat: Chat, session_id: str) -> None:
 def _export(chat: Chat, path: str) -> None:
     if not chat.log.stamp():
         raise UsageError("There is nothing to export yet.")
-    chat.sessions.export([chat.log], None, _unquoted(path) or f"{chat.log.key}.md")
+    export_logs(chat.screen, [chat.log], None, _unquoted(path) or f"{chat.log.key}.md")
 
 
 @_command("/quit", "Leave; so does Ctrl-D")

@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from longtalk.app.cli.options import JSON_OPTION, STORE_OPTIONS, complete_session, with_settings
-from longtalk.util.errors import LongtalkError, UsageError
+from longtalk.util.errors import LongtalkError
 
 if TYPE_CHECKING:
     from longtalk.app.cli.terminal.screen import Screen
     from longtalk.app.settings import Settings
     from longtalk.util.recall.excerpt import Excerpt
-
-MOST_IMPORTS_LISTED = 20
 
 
 @click.command()
@@ -66,65 +64,6 @@ def search(screen: Screen, settings: Settings, words: tuple[str, ...], limit: in
         stored.show_search(" ".join(words), limit)
 
 
-@click.command("import")
-@click.argument("source", metavar="PATH_OR_URL", type=click.Path())
-@JSON_OPTION
-@with_settings(STORE_OPTIONS)
-def import_(screen: Screen, settings: Settings, source: str, as_json: bool) -> None:
-    """Read LangChain, OpenAI, ChatGPT or Claude histories, or a backup."""
-    from longtalk.app.cli.sessions import Sessions, counted, print_json
-    from longtalk.util.formats.importing import import_sessions
-
-    if settings.storage == "memory":
-        raise UsageError("What is imported into memory is gone when the command ends. Use --storage file.")
-    with screen.waiting("Importing…"):
-        report = import_sessions(source, Sessions(screen, settings).backend)
-    if as_json:
-        print_json({**vars(report), "imported": [each._asdict() for each in report.imported]})
-        return
-    screen.table(["ID", "TITLE", "MESSAGES"], report.imported[:MOST_IMPORTS_LISTED])
-    messages = sum(each.messages for each in report.imported)
-    known = f" {counted(len(report.unchanged), 'session')} unchanged." if report.unchanged else ""
-    screen.line(
-        f"Imported {counted(len(report.imported), 'session')}, {counted(messages, 'message')}.{known}"
-    )
-    for reason, count in report.skipped.items():
-        screen.line(f"Skipped {count:,}: {reason}")
-
-
-@click.command()
-@click.argument("session_id", metavar="[ID]", required=False, shell_complete=complete_session)
-@click.option("--all", "everything", is_flag=True, help="Every session: a backup, in the lossless form.")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["markdown", "openai", "langchain", "lossless"]),
-    help="[default: by the output's name, else markdown]",
-)
-@click.option("-o", "--output", type=click.Path(), help="Write this new file, not stdout.")
-@with_settings(STORE_OPTIONS)
-def export(
-    screen: Screen,
-    settings: Settings,
-    session_id: str | None,
-    everything: bool,
-    form: str | None,
-    output: str | None,
-) -> None:
-    """Write a session out as Markdown, JSON or a backup."""
-    from longtalk.app.cli.sessions import Sessions
-
-    if everything == (session_id is not None):
-        raise UsageError("Give either a session's ID or --all. `longtalk sessions` lists the ids.")
-    if everything and form == "langchain":
-        raise UsageError("A LangChain file holds one session. Give its ID, or another --format.")
-    stored = Sessions(screen, settings)
-    if session_id is None:
-        stored.export_all(form or "lossless", output)
-    else:
-        stored.export([stored.existing(session_id)], form, output)
-
-
 @click.command()
 @click.argument("session_id", metavar="ID", shell_complete=complete_session)
 @click.option("-y", "--yes", is_flag=True, help="Don't ask.")
@@ -153,4 +92,4 @@ def _hit_as_json(hit: Excerpt) -> dict[str, object]:
     return place | {"role": hit.role, "excerpt": hit.text, "spans": hit.spans}
 
 
-COMMANDS = [sessions, show, search, import_, export, delete]
+COMMANDS = [sessions, show, search, delete]

@@ -32,7 +32,9 @@ def mailing(door, **options):
         assert faults_of(request) == []
         seen = prompt_text(request) + str([getattr(each, "tool_calls", "") for each in request])
         due = [user for user in USERS if user not in seen]
-        return call("send_mail", f"c{len(mailed)}", body="Dear user. " * 30, to=due[0]) if due else "All done."
+        return (
+            call("send_mail", f"c{len(mailed)}", body="Dear user. " * 30, to=due[0]) if due else "All done."
+        )
 
     model, summariser = ScriptedModel(default=reply), ScriptedModel(default="A summary.")
     history = longtalk.create_history(small_talk(10))
@@ -147,13 +149,18 @@ def faithful(request):
 
 
 def with_facts(number):
-    return longtalk.create_history([each for n in range(number) for each in (("human", f"fact{n} holds"), ("ai", "mild " * 99))] + small_talk(100))
+    return longtalk.create_history(
+        [each for n in range(number) for each in (("human", f"fact{n} holds"), ("ai", "mild " * 99))]
+        + small_talk(100)
+    )
 
 
 def test_a_turn_on_a_small_window_does_not_shrink_the_stored_summary():
     history, model = with_facts(150), ScriptedModel()
     large, small = (
-        longtalk.create_chain(model, history, strategy="summarize", budget=budget, summary_model=ScriptedModel(default=faithful))
+        longtalk.create_chain(
+            model, history, strategy="summarize", budget=budget, summary_model=ScriptedModel(default=faithful)
+        )
         for budget in (16_000, 3072)
     )
     large.memory().compact()
@@ -183,7 +190,9 @@ def ended(**metadata):
 @pytest.mark.parametrize("rebuild", [False, True])
 def test_a_refusal_or_a_cut_reply_does_not_replace_the_summary(reply, rebuild):
     history = longtalk.create_history(small_talk(3))
-    memory = longtalk.Memory(history, strategy="auto", summary_model=ScriptedModel("Ann's locker is 417.", reply))
+    memory = longtalk.Memory(
+        history, strategy="auto", summary_model=ScriptedModel("Ann's locker is 417.", reply)
+    )
     memory.compact()
     history.add_messages(small_talk(2))
     with pytest.raises(longtalk.ModelError):
@@ -192,7 +201,9 @@ def test_a_refusal_or_a_cut_reply_does_not_replace_the_summary(reply, rebuild):
 
 
 def test_a_summary_can_be_written_afresh_from_the_log():
-    memory = longtalk.Memory(with_facts(40), strategy="auto", budget=4000, summary_model=ScriptedModel(default=faithful))
+    memory = longtalk.Memory(
+        with_facts(40), strategy="auto", budget=4000, summary_model=ScriptedModel(default=faithful)
+    )
     memory.compact()
     memory.summary = "All is forgotten."
     assert memory.compact(rebuild=True) == 278
@@ -215,10 +226,14 @@ def test_summary_calls_reach_the_turns_callbacks_with_a_tag(way):
 def test_the_summary_stays_out_of_a_stream_of_events():
     summariser = GenericFakeChatModel(messages=iter(["They spoke of the weather."]))
     history = longtalk.create_history(small_talk(10))
-    chain = longtalk.create_chain(ScriptedModel(), history, strategy="auto", budget=1000, summary_model=summariser)
+    chain = longtalk.create_chain(
+        ScriptedModel(), history, strategy="auto", budget=1000, summary_model=summariser
+    )
 
     async def streamed():
         events = [each async for each in chain.astream_events("Hi")]
-        return "".join(each["data"]["chunk"].text for each in events if each["event"] == "on_chat_model_stream")
+        return "".join(
+            each["data"]["chunk"].text for each in events if each["event"] == "on_chat_model_stream"
+        )
 
     assert (asyncio.run(streamed()), chain.memory().summary) == ("OK.", "They spoke of the weather.")

@@ -121,13 +121,19 @@ def test_refused_tools_cost_no_history(server, door, refusal):
 
 
 def test_what_worked_holds_for_that_model_alone_and_expires(server, monkeypatch):
-    server.refuse = lambda request: UNHEARD_OF if request["model"] == "blind" and "image_url" in json.dumps(request) else None
-    history = longtalk.create_history([HumanMessage([picture_block(picture(8, 8))]), ("ai", "A cat.")], "file")
+    server.refuse = lambda request: (
+        UNHEARD_OF if request["model"] == "blind" and "image_url" in json.dumps(request) else None
+    )
+    history = longtalk.create_history(
+        [HumanMessage([picture_block(picture(8, 8))]), ("ai", "A cat.")], "file"
+    )
     blind, seeing = server.model(model="blind"), server.model(model="seeing")
     longtalk.create_chain(blind, history).invoke("Hi")
 
     def without(model):
-        return longtalk.Memory(longtalk.open_history("file", history.session_id), model=model).preview().without
+        return (
+            longtalk.Memory(longtalk.open_history("file", history.session_id), model=model).preview().without
+        )
 
     assert (without(blind), without(seeing)) == (("pictures",), ())
     later = time.time() + 2 * 3600
@@ -140,11 +146,18 @@ def only_for_small(request):
         return Failure(400, "This model's maximum context length is 1000 tokens.")
     if request["model"] == "small" and "tools" in request:
         return Failure(400, "small does not support tools")
-    return Failure(404, "No such model") if request["model"] == "large" and "unlucky" in json.dumps(request) else None
+    return (
+        Failure(404, "No such model")
+        if request["model"] == "large" and "unlucky" in json.dumps(request)
+        else None
+    )
 
 
 def test_one_users_model_takes_neither_anothers_budget_nor_their_tools(server):
-    server.refuse, histories = only_for_small, {name: longtalk.create_history(small_talk(30)) for name in "ab"}
+    server.refuse, histories = (
+        only_for_small,
+        {name: longtalk.create_history(small_talk(30)) for name in "ab"},
+    )
     model = server.model(model="large").configurable_fields(model_name=ConfigurableField("name"))
     chain = longtalk.create_chain(model, histories.get, tools=[now])
     chain.invoke("Hi", {"configurable": {"session_id": "a", "name": "small"}})
@@ -155,7 +168,10 @@ def test_one_users_model_takes_neither_anothers_budget_nor_their_tools(server):
 
 
 def test_nor_does_one_users_fallback_model(server):
-    server.refuse, histories = only_for_small, {name: longtalk.create_history(small_talk(30)) for name in "ab"}
+    server.refuse, histories = (
+        only_for_small,
+        {name: longtalk.create_history(small_talk(30)) for name in "ab"},
+    )
     both = [longtalk.MemoryMiddleware(histories.get), ModelFallbackMiddleware(server.model(model="small"))]
     agent = create_agent(server.model(model="large"), [now], middleware=both)
     agent.invoke({"messages": ["I am unlucky"]}, {"configurable": {"thread_id": "a"}})
