@@ -46,6 +46,8 @@ def show_context(screen: Screen, window: Window) -> None:
         figures = f" {name:<9}{size:>7,} {size / window.budget:>4.0%}"
         screen.line(Text.assemble(_LOOKS[name], figures))
     screen.line(str(window).replace(". ", ".\n", 1))
+    if window.without:
+        screen.line(f"Left out, since the model refused a request with them: {', '.join(window.without)}.")
 
 
 def show_request(screen: Screen, window: Window) -> None:

@@ -201,3 +201,18 @@ def test_model_names_the_model_that_the_server_chose(chat, monkeypatch, endpoint
 
 def test_an_export_to_a_missing_folder_names_the_path(chat):
     assert "nowhere/x.md: No such file or directory. Check" in chat("Hi", "/export nowhere/x.md").err
+
+
+def test_a_summary_can_be_rebuilt_from_the_first_message(chat, endpoint):
+    create_history([("human", "My locker is 417"), *small_talk(5)], "file", "s")
+    endpoint.script("Weather.", "Locker 417, and weather.")
+    out = chat("/compact", "/compact the lockers --rebuild", "/summary").out
+    assert all(part in sent(endpoint) for part in ("My locker is 417", "the lockers"))
+    assert out == "Locker 417, and weather.\n"
+
+
+def test_context_names_what_a_refusal_has_cost(chat, endpoint):
+    endpoint.refuse = lambda request: (
+        Failure(400, "mock does not support tools") if "tools" in request else None
+    )
+    assert "refused a request with them: tools." in chat("Hi", "/context").out

@@ -1,0 +1,113 @@
+"""The chat's commands. The one table gives /help, completion and the hint for a misspelling."""
+
+import difflib
+import os
+import re
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from longtalk.app.cli.chat.attachments import read_attachment
+from longtalk.app.cli.chat.chat import Chat
+from longtalk.app.cli.chat.slash import facts, sessions, setup, turns, window
+from longtalk.app.cli.commands.transfer import export_logs
+from longtalk.app.cli.line_files import always_pins
+from longtalk.app.cli.sessions import counted
+from longtalk.app.cli.transcript import replay
+from longtalk.util.errors import LongtalkError, UsageError
+from longtalk.util.log.protocol import new_session_id
+
+KEYS = "Enter sends. Alt-Enter or Ctrl-J adds a line. Ctrl-X Ctrl-E opens your editor. Ctrl-C stops a reply."
+
+# A second slash makes it a path. Chinese input methods type the wide slash.
+_COMMAND = re.compile(r"[/／](\w[^\s/]*|\?|)(?:\s+(.*))?", re.DOTALL)
+
+
+class Command(NamedTuple):
+    usage: str
+    about: str
+    action: Callable[[Chat, str], None]
+
+    @property
+    def name(self) -> str:
+        return self.usage.removeprefix("/").partition(" ")[0]
+
+    @property
+    def argument(self) -> str:
+        """In brackets if it is optional."""
+        return self.usage.partition(" ")[2]
+
+
+class Quit(Exception):
+    """The user ends the chat."""
+
+
+def is_command(line: str) -> bool:
+    return _COMMAND.fullmatch(line) is not None
+
+
+def run(chat: Chat, line: str) -> None:
+    name, argument = (part.strip() for part in _COMMAND.findall(line)[0])
+    commands = {command.name: command for command in COMMANDS}
+    command = commands.get("help" if name in ("", "?") else name.lower())
+    if command is None:
+        near = difflib.get_close_matches(name.lower(), commands, n=1)
+        advice = f"Did you mean /{near[0]}?" if near else "/help lists the commands."
+        chat.screen.warn(f"There is no command /{name}, and nothing was sent. {advice}")
+    elif (argument and not command.argument) or (not argument and command.argument[:1].isalpha()):
+        raise UsageError(f"Write it as: {command.usage}")
+    else:
+        command.action(chat, argument)
+
+
+def choices(chat: Chat, name: str, typed: str) -> list[str]:
+    """What may follow a command's name, for completion."""
+    with suppress(LongtalkError, OSError, RuntimeError, ValueError):
+        if name == "resume":
+            return [each.id for each in chat.sessions.latest()]
+        if name in ("attach", "export"):
+            folder = typed.removesuffix(os.path.basename(typed))  # noqa: PTH119
+            paths = Path(folder).expanduser().iterdir()
+            return sorted(folder + path.name + os.sep * path.is_dir() for path in paths)
+    return []
+
+
+def _help(chat: Chat, _: str) -> None:
+    width = max(len(command.usage) for command in COMMANDS)
+    for command in COMMANDS:
+        chat.screen.line(f"{command.usage:<{width}}  {command.about}")
+    chat.screen.note(KEYS)
+
+
+def _quit(chat: Chat, _: str) -> None:
+    raise Quit
+
+
+COMMANDS = [
+    Command("/help", "List these commands", _help),
+    Command("/context [full] [TEXT]", "Draw what the model sees, or would see for TEXT", window.show_context),
+    Command("/stats", "Count messages and tokens", window.show_stats),
+    Command("/history", "List each message, and where it is", window.show_history),
+    Command("/summary [TEXT]", "Show the summary, or replace it", window.summary),
+    Command("/compact [FOCUS]", "Summarise now; with --rebuild, afresh from the start", window.compact),
+    Command("/remember TEXT", "Pin a fact; with --always, in every session", facts.remember),
+    Command("/memories", "List the pinned facts", facts.memories),
+    Command("/forget N", "Unpin the fact with that number", facts.forget),
+    Command("/undo", "Take back the last turn, or a /clear", turns.undo),
+    Command("/retry", "Ask the last question again", turns.retry),
+    Command("/clear", "Start afresh in this session", turns.clear),
+    Command("/system [TEXT]", "Show or set the system prompt, or 'default'", setup.system),
+    Command("/model [NAME]", "Show or change the model", setup.model),
+    Command("/attach PATH", "Add a text or an image to the next message", setup.attach),
+    Command("/sessions", "List the latest sessions", sessions.list_latest),
+    Command("/new", "Start another session", sessions.new),
+    Command("/resume [ID]", "Switch to that id or title, or to the session before", sessions.resume),
+    Command("/search TEXT", "Find text in all sessions", sessions.search),
+    Command("/rename TITLE", "Give this session a title", sessions.rename),
+    Command("/fork [ID]", "Go on in a copy of this session", sessions.fork),
+    Command("/export [PATH]", "Save as Markdown, .json, or a .jsonl backup", sessions.export),
+    Command("/quit", "Leave; so does Ctrl-D", _quit),
+    Command("/exit", "Leave", _quit),
+]

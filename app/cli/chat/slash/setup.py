@@ -1,0 +1,24 @@
+"""Commands that set up the next turn."""
+
+from longtalk.app.cli.chat.attachments import read_attachment
+from longtalk.app.cli.chat.chat import Chat
+from longtalk.app.cli.chat.slash.arguments import unquoted
+
+
+def system(chat: Chat, text: str) -> None:
+    if text:
+        chat.set_system("" if text == "default" else text)
+        chat.screen.note("The system prompt was changed.")
+    else:
+        chat.screen.line(chat.memory().system)
+
+
+def model(chat: Chat, name: str) -> None:
+    if name:
+        chat.switch_model(name)
+    chat.screen.line(chat.models.full_label)
+
+
+def attach(chat: Chat, path: str) -> None:
+    chat.attachments.append(read_attachment(unquoted(path)))
+    chat.screen.note(f"{chat.attachments[-1].name} goes with your next message.")

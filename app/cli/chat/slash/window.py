@@ -1,0 +1,52 @@
+"""Commands about what the model sees."""
+
+from longtalk.app.cli.chat import context
+from longtalk.app.cli.chat.chat import Chat
+from longtalk.app.cli.chat.slash.arguments import take_flag
+from longtalk.app.cli.sessions import counted
+
+
+def show_context(chat: Chat, argument: str) -> None:
+    full = argument.split()[:1] == ["full"]
+    if chat.settings.embeddings:  # recall then sends text to an endpoint
+        chat.check_access()
+    window = chat.memory().preview(argument.removeprefix("full").strip() if full else argument)
+    if full:
+        context.show_request(chat.screen, window)
+    context.show_context(chat.screen, window)
+
+
+def show_stats(chat: Chat, _: str) -> None:
+    context.show_stats(chat.screen, chat.memory().stats())
+
+
+def show_history(chat: Chat, _: str) -> None:
+    context.show_history(
+        chat.screen,
+        list(chat.history.backwards())[::-1],
+        chat.history.state(),
+        chat.memory().preview(recall=False),
+    )
+
+
+def summary(chat: Chat, text: str) -> None:
+    if text:
+        chat.check_access()
+        chat.memory().summary = text
+        chat.screen.note("The summary was replaced.")
+    elif summary := chat.history.state().summary.text:
+        chat.screen.line(summary)
+        chat.screen.note("To correct it: /summary TEXT")
+    else:
+        chat.screen.note("There is no summary yet. One is written when the window fills, or by /compact.")
+
+
+def compact(chat: Chat, argument: str) -> None:
+    rebuild, focus = take_flag("--rebuild", argument)
+    chat.check_access()
+    memory = chat.memory()
+    with chat.screen.waiting("Summarising…"):
+        folded = memory.compact(focus, rebuild=rebuild)
+    chat.screen.note(
+        f"Summarised {counted(folded, 'message')}." if folded else "There is nothing new to summarise."
+    )
