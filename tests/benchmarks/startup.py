@@ -1,17 +1,23 @@
 """How long the command keeps a person waiting, beside `llm` and the import that it can't avoid.
 
 python -m tests.benchmarks.startup [ROUNDS]
+python -m tests.benchmarks.startup [ROUNDS] --against PATH_OF_ANOTHER_LONGTALK
 
-Needs the `bench` dependency group. Times are medians of interleaved runs of whole processes.
+The first needs the `bench` dependency group. Times are medians of interleaved runs of whole processes.
+The second compares two installs by CPU time, which a busy machine disturbs less. It needs Linux.
 """
 
+import argparse
 import os
 import random
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pexpect
@@ -34,22 +40,69 @@ def finished(*command):
     return seconds
 
 
-def prompt_accepts_typing():
-    began = time.perf_counter()
-    with pexpect.spawn(LONGTALK, env={**os.environ, "TERM": "xterm"}) as chat:
+@contextmanager
+def chat_that_accepts_typing(program):
+    with pexpect.spawn(program, env={**os.environ, "TERM": "xterm"}, timeout=120) as chat:
         chat.delaybeforesend = None
         chat.expect("mock")  # the status line, drawn with the prompt
         chat.send("zq")
         chat.expect("zq")
+        yield chat
+
+
+def prompt_accepts_typing():
+    began = time.perf_counter()
+    with chat_that_accepts_typing(LONGTALK):
         return time.perf_counter() - began
 
 
-def main(rounds):
+def cpu_until_prompt(program):
+    """Of the main thread alone, since another is loading the model meanwhile."""
+    with chat_that_accepts_typing(program) as chat:
+        return int(Path(f"/proc/{chat.pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def cpu_until_finished(*command):
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    finished(*command)()
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+@contextmanager
+def new_home():
     with tempfile.TemporaryDirectory() as home, MockServer() as server:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ.update(
             LONGTALK_HOME=home, LLM_USER_PATH=home, OPENAI_BASE_URL=server.url, OPENAI_MODEL="mock"
         )
+        yield home
+
+
+def medians(contenders, rounds):
+    times = {name: [] for name in contenders}
+    for _ in range(rounds + 1):  # the first round compiles the code and builds the index
+        for name in random.sample(list(contenders), len(contenders)):
+            times[name].append(contenders[name]())
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def compare(other, rounds):
+    measures = {
+        "`--help`": lambda program: cpu_until_finished(program, "--help"),
+        "The chat accepts typing": cpu_until_prompt,
+        "One question to a local mock": lambda program: cpu_until_finished(program, "Hello there"),
+    }
+    print("| Measure | CPU, ms | The other install | Ratio |\n|---|---|---|---|")
+    for label, measure in measures.items():
+        with new_home():
+            ours, theirs = medians(
+                {each: partial(measure, each) for each in (LONGTALK, other)}, rounds
+            ).values()
+        print(f"| {label} | {ours * 1000:.0f} | {theirs * 1000:.0f} | {ours / theirs:.2f} |")
+
+
+def main(rounds):
+    with new_home() as home:
         many = str(Path(home, "many"))
         for number in range(SESSIONS):
             create_history(as_messages(next(batches(MESSAGES_EACH))), "file", f"s{number}", many)
@@ -63,11 +116,7 @@ def main(rounds):
             "common": finished(LONGTALK, "search", "ginger", "--location", many),
             "rare": finished(LONGTALK, "search", "pork 12345", "--location", many),
         }
-        times = {name: [] for name in contenders}
-        for _ in range(rounds + 1):  # the first round builds the index
-            for name in random.sample(list(contenders), len(contenders)):
-                times[name].append(contenders[name]())
-    report({name: statistics.median(seconds[1:]) for name, seconds in times.items()})
+        report(medians(contenders, rounds))
 
 
 def report(took):
@@ -89,4 +138,8 @@ def report(took):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 7)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("rounds", type=int, nargs="?", default=7)
+    parser.add_argument("--against")
+    given = parser.parse_args()
+    compare(given.against, given.rounds) if given.against else main(given.rounds)

@@ -3,21 +3,14 @@
 import difflib
 import os
 import re
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from longtalk.app.cli.chat.attachments import read_attachment
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.chat.slash import facts, sessions, setup, turns, window
-from longtalk.app.cli.commands.transfer import export_logs
-from longtalk.app.cli.line_files import always_pins
-from longtalk.app.cli.sessions import counted
-from longtalk.app.cli.transcript import replay
 from longtalk.util.errors import LongtalkError, UsageError
-from longtalk.util.log.protocol import new_session_id
 
 KEYS = "Enter sends. Alt-Enter or Ctrl-J adds a line. Ctrl-X Ctrl-E opens your editor. Ctrl-C stops a reply."
 
