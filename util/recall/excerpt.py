@@ -5,12 +5,31 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Excerpt:
-    """A message, or a part of one, and where it comes from."""
+    """A message, or a part of one, and where it comes from.
+
+        for hit in store.search("hotel"):
+            print(hit.time[:10], hit.title, hit.text)
+
+    Attributes:
+        session_id: The session that holds the message.
+        message_id: Its id there, as `History.page` gives it and `History.erase` takes it.
+        time: When it was said, in ISO 8601.
+        role: "human", "ai" or "tool"; "title" if a search matched the session's title.
+        text: The words themselves. An ellipsis marks each cut.
+        name: The speaker's name, or the tool's.
+        spans: Where a search's words stand in `text`, each as a start and an end.
+        title: The session's title, or how its first question begins.
+        elsewhere: Whether a turn recalled it from another session than its own.
+        outdated: Whether the user has since replaced what it says.
+    """
 
     session_id: str
     message_id: int
     time: str
     role: str
     text: str
-    name: str | None = None  # of the speaker, or of the tool
-    spans: tuple[tuple[int, int], ...] = ()  # where a search's words stand in `text`
+    name: str | None = None
+    spans: tuple[tuple[int, int], ...] = ()
+    title: str = ""
+    elsewhere: bool = False
+    outdated: bool = False

@@ -1,9 +1,10 @@
 """Bringing back the old messages that bear on a question."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from longtalk.util.log.protocol import Log
+from longtalk.util.log.state import State
 from longtalk.util.recall.corpus import Corpus
 from longtalk.util.recall.excerpt import Excerpt
 from longtalk.util.recall.index import update_index
@@ -21,12 +22,28 @@ if TYPE_CHECKING:
 class Recall:
     """Search in one session. It holds nothing open, and any thread may use it."""
 
-    def __init__(self, log: Log, embeddings: "Embeddings | None" = None) -> None:
+    def __init__(
+        self,
+        log: Log,
+        embeddings: "Embeddings | None" = None,
+        across: bool = False,
+        excluded: Collection[tuple[str, int]] = frozenset(),
+        outdated: Collection[tuple[str, int]] = frozenset(),
+        allow: Callable[[State], bool] | None = None,
+    ) -> None:
+        self._across, self._excluded, self._outdated, self._allow = across, excluded, outdated, allow
         self._log = log
         self._meaning = None if embeddings is None else VectorScorer(embeddings, log)
 
     def excerpts(
-        self, question: str, *, previous: str, before: int, tokens: int, count: Callable[[str], int]
+        self,
+        question: str,
+        *,
+        previous: str,
+        before: int,
+        tokens: int,
+        count: Callable[[str], int],
+        also: Collection[int] = (),
     ) -> list[Excerpt]:
         """Excerpts of messages with ids below `before`, which `render` quotes in at most `tokens`.
 
@@ -49,6 +66,10 @@ class Recall:
             return fit(self._log, ranking, query.weights, tokens, count) if ranking else []
 
         return with_index(self._log.backend, find)
+
+    def reindex(self) -> None:
+        """Bring the index up to date now."""
+        with_index(self._log.backend, lambda index: update_index(index, self._log))
 
     def search(self, query: str, limit: int) -> list[Excerpt]:
         """The messages with all of the query's words, newest first, and then those with some."""

@@ -23,7 +23,7 @@ EXCERPT_CHARACTERS = 300
 MANY_SESSIONS = 50  # indexing more than these shows progress
 
 
-def search_backend(backend: Backend, query: str, limit: int) -> list[Excerpt]:
+def search_backend(backend: Backend, query: str, limit: int, since: datetime | None = None) -> list[Excerpt]:
     """The messages that hold all the query's words: the latest session's first, and there the newest."""
     terms = search_terms(query)
     logs = list(backend.logs()) if terms else []
@@ -33,6 +33,7 @@ def search_backend(backend: Backend, query: str, limit: int) -> list[Excerpt]:
         sessions.sort(key=lambda session: _moment(session[1].last_time), reverse=True)
         with index.transaction() as connection:
             hits = (hit for log, indexed in sessions for hit in _hits(connection, log, indexed, terms))
+            hits = (hit for hit in hits if since is None or _moment(hit.time) >= since.timestamp())
             return list(islice(hits, max(limit, 0)))
 
     return with_index(backend, search) if logs else []

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException, tool
@@ -10,22 +11,50 @@ from langchain_core.tools import BaseTool, ToolException, tool
 from longtalk.util.history.history import History
 from longtalk.util.log.records import Record
 
+if TYPE_CHECKING:
+    from longtalk.util.recall.recall import Recall
+
 LONGEST_READ = 8000
 MOST_MATCHES = 20
 MATCH_CONTEXT = 120
 MOST_HITS = 8
 
 _HISTORY = "__longtalk_session"
+_RECALL = "__longtalk_recall"
 
 
-def with_history(config: RunnableConfig, history: History) -> RunnableConfig:
-    """A config under which the tools read `history`, whichever they were made for."""
-    return {**config, "configurable": {**config.get("configurable", {}), _HISTORY: history}}
+def with_history(
+    config: RunnableConfig, history: History, recall: "Recall | Callable[[], Recall] | None" = None
+) -> RunnableConfig:
+    """A config under which the tools read `history`, whichever they were made for.
+
+    They reach as far as `recall` does, and without one no further than `history`.
+    """
+    return {**config, "configurable": {**config.get("configurable", {}), _HISTORY: history, _RECALL: recall}}
 
 
-def history_tools(own_history: Callable[[RunnableConfig], History]) -> list[BaseTool]:
+def turn_history(config: RunnableConfig) -> History | None:
+    """The history that `with_history` put into a config."""
+    history: History | None = config.get("configurable", {}).get(_HISTORY)
+    return history
+
+
+def history_tools(
+    own_history: Callable[[RunnableConfig], History],
+    own_recall: "Callable[[RunnableConfig], Recall] | None" = None,
+) -> list[BaseTool]:
+    """`read_output` and `search_history`. The two functions serve a call whose config names no history."""
+
     def history_for(config: RunnableConfig) -> History:
-        return config.get("configurable", {}).get(_HISTORY) or own_history(config)
+        return turn_history(config) or own_history(config)
+
+    def recall_for(config: RunnableConfig) -> "Recall":
+        from longtalk.util.recall.recall import Recall  # numpy loads only if a tool is called
+
+        if own_recall and not turn_history(config):
+            return own_recall(config)
+        recall: Recall | Callable[[], Recall] | None = config.get("configurable", {}).get(_RECALL)
+        return recall() if callable(recall) else recall or Recall(history_for(config).log)
 
     @tool
     def read_output(
@@ -39,13 +68,11 @@ def history_tools(own_history: Callable[[RunnableConfig], History]) -> list[Base
     @tool
     def search_history(query: str, config: RunnableConfig) -> str:
         """Search this whole conversation, earlier parts too, by keywords."""
-        from longtalk.util.recall.recall import Recall
-
         history = history_for(config)
         # The turn under way holds the query's words too, and the model has it already.
         turn = history.last_turn()
         seen = {record.id for record in turn} if turn and _is_under_way(turn) else set()
-        hits = Recall(history.log).search(query, MOST_HITS + len(seen))
+        hits = recall_for(config).search(query, MOST_HITS + len(seen))
         hits = [hit for hit in hits if hit.message_id not in seen][:MOST_HITS]
         lines = [f"[id={hit.message_id} {hit.time[:10]} {hit.role}] {hit.text}" for hit in hits]
         return "\n".join(lines) or "Nothing was found. Try other words."
