@@ -4,7 +4,6 @@ It overrides private methods, for want of public ones. Each has a test that fail
 """
 
 import contextlib
-import re
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from typing import Any, cast
 
@@ -18,25 +17,28 @@ from langchain_openai import ChatOpenAI
 from pydantic import ValidationError
 
 from longtalk.app.models.calls import argument_text, set_calls
-from longtalk.app.models.reasoning import read_reasoning, replay_reasoning
-from longtalk.app.models.streams import StreamRepairer, as_chunk
+from longtalk.app.models.dialects import corrected, needs_responses_api
+from longtalk.app.models.reasoning import read_reasoning, replay_reasoning, without_thinking
+from longtalk.app.models.streams import IS_TOTAL, StreamRepairer, as_chunk
 from longtalk.app.settings.presets import Dialect
 from longtalk.util.window.repair import short_id
-
-_ONLY_STREAMS = re.compile(r"non-stream|only supports? stream|stream\W+must be (set to )?true", re.IGNORECASE)
-
-_MISTRAL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 
 
 class CompatibleChat(ChatOpenAI):
     dialect: Dialect = Dialect()
     stream_usage: bool | None = True
     require_finish_signal: bool | None = True
-    _only_streams: bool = False
 
     def _use_responses_api(self, payload: dict[str, Any]) -> bool:
         """The stock client decides by the model's name alone, wherever that is served."""
-        return self.dialect.has_responses_api and super()._use_responses_api(payload)
+        if self.dialect.responses_api != "where needed":
+            return self.dialect.responses_api == "always"
+        # Chat Completions refuses tools beside a chosen effort on some older models, too.
+        is_needed = needs_responses_api(self.model_name) or self.reasoning_effort not in (None, "none")
+        return is_needed or super()._use_responses_api(payload)
+
+    def _should_stream_usage(self, stream_usage: bool | None = None, **kwargs: Any) -> bool:
+        return self.dialect.takes_stream_options and super()._should_stream_usage(stream_usage, **kwargs)
 
     def _get_request_payload(
         self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
@@ -50,7 +52,9 @@ class CompatibleChat(ChatOpenAI):
         for message, wire in zip(messages, payload["messages"], strict=True):
             if isinstance(message, AIMessage):
                 replay_reasoning(message.additional_kwargs, wire, self.dialect, bool(payload.get("tools")))
-        if _MISTRAL.search(self.model_name):
+        if self.dialect.tools_forbid_reasoning and payload.get("tools"):
+            payload["reasoning_effort"] = "none"
+        if self.dialect.needs_short_call_ids:
             _shorten_call_ids(payload["messages"])
         return payload
 
@@ -67,6 +71,8 @@ class CompatibleChat(ChatOpenAI):
             result = super()._create_chat_result(body | {"choices": choices}, generation_info)
         for generation, choice in zip(result.generations, body["choices"], strict=True):
             message = cast(AIMessage, generation.message)
+            message.content = without_thinking(message.content)
+            generation.text = str(message.text)
             message.additional_kwargs |= read_reasoning(choice["message"])
             set_calls(
                 message, map(_flat, choice["message"].get("tool_calls") or ()), choice.get("finish_reason")
@@ -89,15 +95,68 @@ class CompatibleChat(ChatOpenAI):
         )
         if generation:
             message = cast(AIMessage, generation.message)
+            message.content = without_thinking(message.content)
             message.additional_kwargs |= read_reasoning(delta)
             if delta.get("refusal"):
                 message.additional_kwargs["refusal"] = delta["refusal"]
             _count_cached_tokens(message, chunk["usage"])
+            if chunk["usage"] and not chunk.get("choices"):
+                generation.generation_info = {IS_TOTAL: True}
         return generation
+
+    # Each of these four asks again for as long as the server's refusals say how it wants to be asked.
+
+    def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        tried: list[Dialect] = []
+        while True:
+            with self._taking_corrections(tried):
+                if self.dialect.only_streams:
+                    return self._assemble(list(self._stream(*args, **kwargs)))
+                return super()._generate(*args, **kwargs)
+
+    async def _agenerate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        tried: list[Dialect] = []
+        while True:
+            with self._taking_corrections(tried):
+                if self.dialect.only_streams:
+                    return self._assemble([chunk async for chunk in self._astream(*args, **kwargs)])
+                return await super()._agenerate(*args, **kwargs)
 
     # LangChain reports each chunk to the callbacks itself, so the stock methods get no run manager.
 
     def _stream(self, *args: Any, run_manager: object = None, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
+        tried: list[Dialect] = []
+        while True:
+            with self._taking_corrections(tried):
+                yield from self._stream_once(*args, **kwargs)
+                return
+
+    async def _astream(
+        self, *args: Any, run_manager: object = None, **kwargs: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        tried: list[Dialect] = []
+        while True:
+            with self._taking_corrections(tried):
+                async with contextlib.aclosing(self._astream_once(*args, **kwargs)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+                return
+
+    @contextlib.contextmanager
+    def _taking_corrections(self, tried: list[Dialect]) -> Iterator[None]:
+        """Swallow a refusal that leads to a dialect not yet tried. A status comes before any chunk does."""
+        tried.append(self.dialect)
+        try:
+            yield
+        except openai.APIStatusError as error:
+            dialect = corrected(tried[-1], error)
+            if dialect in tried:
+                if len(tried) > 1:
+                    self.dialect = tried[0]  # only what has worked is kept
+                raise
+            self.dialect = dialect
+
+    def _stream_once(self, *args: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
         chunks = cast(Generator[ChatGenerationChunk], super()._stream(*args, **kwargs))
         with contextlib.closing(chunks):
             if self._use_responses_api(kwargs):
@@ -110,9 +169,7 @@ class CompatibleChat(ChatOpenAI):
         else:
             yield repairer.close()
 
-    async def _astream(
-        self, *args: Any, run_manager: object = None, **kwargs: Any
-    ) -> AsyncIterator[ChatGenerationChunk]:
+    async def _astream_once(self, *args: Any, **kwargs: Any) -> AsyncGenerator[ChatGenerationChunk]:
         chunks = cast(AsyncGenerator[ChatGenerationChunk], super()._astream(*args, **kwargs))
         repairer = None if self._use_responses_api(kwargs) else StreamRepairer()
         async with contextlib.aclosing(chunks):
@@ -125,28 +182,7 @@ class CompatibleChat(ChatOpenAI):
 
     def _should_ask_plainly(self, repairer: StreamRepairer) -> bool:
         """A body that is no stream looks empty, though it may be an error, a web page or the whole reply."""
-        return repairer.is_empty and not self._only_streams
-
-    def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
-        if not self._only_streams:
-            with self._noticing_that_it_only_streams():
-                return super()._generate(*args, **kwargs)
-        return self._assemble(list(self._stream(*args, **kwargs)))
-
-    async def _agenerate(self, *args: Any, **kwargs: Any) -> ChatResult:
-        if not self._only_streams:
-            with self._noticing_that_it_only_streams():
-                return await super()._agenerate(*args, **kwargs)
-        return self._assemble([chunk async for chunk in self._astream(*args, **kwargs)])
-
-    @contextlib.contextmanager
-    def _noticing_that_it_only_streams(self) -> Iterator[None]:
-        try:
-            yield
-        except openai.BadRequestError as error:
-            if not _ONLY_STREAMS.search(str(error.body)):
-                raise
-            self._only_streams = True
+        return repairer.is_empty and not self.dialect.only_streams
 
     def _assemble(self, chunks: list[ChatGenerationChunk]) -> ChatResult:
         """The result that a plain request would have given."""

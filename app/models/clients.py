@@ -3,15 +3,18 @@
 import functools
 import ipaddress
 import os
+import re
 import ssl
+import urllib.request
 import weakref
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import openai
 
 from longtalk.app.models.endpoint import OPENAI, Endpoint
+from longtalk.app.settings.presets import PRESETS
 from longtalk.util._base.secrets import mask_secrets
 from longtalk.util.errors import UsageError
 
@@ -21,22 +24,16 @@ SILENCE_SECONDS = 300
 NEARBY_SILENCE_SECONDS = 1800
 # Without some key, the client would look for one in the environment.
 _NO_KEY = "none"
+# GNOME writes socks:// for SOCKS 5, and Python reports a SOCKS proxy of Windows as socks4://.
+_UNREAD_SOCKS = re.compile("socks(4a?)?://")
 
 
 def make_clients(endpoint: Endpoint) -> tuple[openai.OpenAI, openai.AsyncOpenAI]:
-    url = endpoint.base_url or ""
-    direct = _is_loopback(url)
-    transport: dict[str, Any] = {
-        "verify": _certificates() if urlsplit(url).scheme == "https" else _no_certificates(),
-        "trust_env": not direct,
-        "proxy": None if direct else os.environ.get("OPENAI_PROXY") or None,
-    }
+    # The client would append each request's path to a query, such as Azure's ?api-version=.
+    url, _, query = (endpoint.base_url or "").partition("?")
+    verify = _certificates() if urlsplit(url).scheme == "https" else _no_certificates()
     try:
-        http = openai.DefaultHttpxClient(**transport)
-        # A kept connection belongs to one event loop, and a model may outlive several.
-        async_http = openai.DefaultAsyncHttpxClient(
-            **transport, limits=httpx2.Limits(max_keepalive_connections=0)
-        )
+        http, async_http = _http_clients(verify=verify, **_proxy_options(url))
     except (ImportError, ValueError, httpx2.InvalidURL) as error:
         cause = mask_secrets(str(error)).rstrip(".")
         raise UsageError(
@@ -45,6 +42,7 @@ def make_clients(endpoint: Endpoint) -> tuple[openai.OpenAI, openai.AsyncOpenAI]
     silence = NEARBY_SILENCE_SECONDS if is_nearby(endpoint) else SILENCE_SECONDS
     options: dict[str, Any] = {
         "base_url": url,
+        "default_query": dict(parse_qsl(query, keep_blank_values=True)),
         "api_key": endpoint.key or _NO_KEY,
         "timeout": httpx2.Timeout(silence, connect=CONNECT_SECONDS),
         "max_retries": 0,  # the chain retries, since it can tell a wait from an empty account
@@ -54,10 +52,34 @@ def make_clients(endpoint: Endpoint) -> tuple[openai.OpenAI, openai.AsyncOpenAI]
         openai.AsyncOpenAI(**options, http_client=async_http),
     )
     weakref.finalize(clients[0], http.close)
-    if endpoint.from_dotenv or endpoint.provider != OPENAI:
-        for client in clients:
+    for client in clients:
+        if endpoint.from_dotenv or endpoint.provider != OPENAI:
             _forget_environment(client)
+        if endpoint.key and (endpoint.preset is PRESETS["azure"] or "api-version" in client.default_query):
+            client._custom_headers = {**client._custom_headers, "api-key": endpoint.key}
     return clients
+
+
+def _http_clients(**transport: Any) -> tuple[httpx2.Client, httpx2.AsyncClient]:
+    # A kept connection belongs to one event loop, and a model may outlive several.
+    limits = httpx2.Limits(max_keepalive_connections=0)
+    return openai.DefaultHttpxClient(**transport), openai.DefaultAsyncHttpxClient(**transport, limits=limits)
+
+
+def _proxy_options(url: str) -> dict[str, Any]:
+    if _is_loopback(url):
+        return {"trust_env": False}
+    proxy, parts = os.environ.get("OPENAI_PROXY"), urlsplit(url)
+    if not proxy:
+        proxies = urllib.request.getproxies()
+        if not any(_UNREAD_SOCKS.match(each) for each in proxies.values()):
+            return {"trust_env": True}
+        # The client would stop at that one, even if it is not the proxy for this address.
+        if not urllib.request.proxy_bypass(parts.hostname or ""):
+            proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if proxy:
+        proxy = re.sub("^socks://", "socks5://", proxy) if "://" in proxy else f"http://{proxy}"
+    return {"trust_env": False, "proxy": proxy or None}
 
 
 def is_nearby(endpoint: Endpoint) -> bool:

@@ -10,28 +10,34 @@ from pydantic import SecretStr
 
 from longtalk.app.models.chat import CompatibleChat
 from longtalk.app.models.clients import make_clients
-from longtalk.app.models.endpoint import Endpoint, resolve
+from longtalk.app.models.dialects import dialect_of
+from longtalk.app.models.endpoint import Endpoint, resolve, unused_key_advice
 from longtalk.app.models.probe import Abilities, ask_abilities, only_model
 from longtalk.app.settings import load_settings
-from longtalk.app.settings.presets import Dialect
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import UsageError
 from longtalk.util.llm.limits import keep_limit_between_runs
 
 # The most texts that DashScope, the strictest, embeds in one request.
 EMBEDDING_BATCH = 10
+RAISE_NUM_CTX = "To raise that, start it with OLLAMA_CONTEXT_LENGTH, or set num_ctx in a Modelfile."
 
 
 def connect(endpoint: Endpoint, context_window: int | None = None) -> BaseChatModel:
     """A model whose `profile` holds `tool_calling` and, if it can be found, `max_input_tokens`.
 
-    A given `context_window` is believed over the server, and over what earlier runs learned.
+    A given `context_window` is believed over what earlier runs learned, and over any server but Ollama.
     """
     if endpoint.is_embedded:
         return _connect_embedded(endpoint, context_window)
     model = _make_model(endpoint)
     abilities = ask_abilities(model.root_client, endpoint, model.model_name)
-    _note(model, replace(abilities, window=context_window or abilities.window))
+    if context_window and abilities.cuts_silently and context_window > (abilities.window or 0):
+        sizes = f"{abilities.window:,} tokens, not {context_window:,}"
+        logger.warning("Ollama gives %s %s. %s", model.model_name, sizes, RAISE_NUM_CTX)
+    elif context_window:
+        abilities = replace(abilities, window=context_window)
+    _note(model, abilities)
     keep_limit_between_runs(model, afresh=context_window is not None)
     return model
 
@@ -41,6 +47,8 @@ def connect_as_configured() -> BaseChatModel:
     endpoint = resolve(settings)
     if endpoint.from_dotenv:
         _warn_once(endpoint.announcement)
+    if advice := unused_key_advice(settings, endpoint):
+        _warn_once(advice)
     return connect(endpoint, settings.context_window)
 
 
@@ -79,9 +87,10 @@ def _connect_embedded(endpoint: Endpoint, context_window: int | None) -> BaseCha
 
 def _make_model(endpoint: Endpoint) -> CompatibleChat:
     client, async_client = make_clients(endpoint)
+    name = endpoint.model or only_model(client, endpoint)
     return CompatibleChat(
-        model=endpoint.model or only_model(client, endpoint),
-        dialect=endpoint.preset.dialect if endpoint.preset else Dialect(),
+        model=name,
+        dialect=dialect_of(endpoint.preset, name),
         base_url=endpoint.base_url,
         api_key=SecretStr(client.api_key),
         root_client=client,

@@ -1,6 +1,8 @@
 """Which server and model the settings mean, and which key may go there. Nothing here uses the network."""
 
 import difflib
+import os
+import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
@@ -80,7 +82,7 @@ def resolve(settings: Settings, name: str | None = None) -> Endpoint:
         if model:
             raise _no_endpoint(model, chooser.source if chooser and not name else None)
         return Endpoint(EMBEDDED)
-    url = _checked_url(urls[0]) if urls else PRESETS[provider or OPENAI].base_url
+    url = _checked_url(urls[0]) if urls else _default_url(provider or OPENAI)
     if any(entry.place is Place.CONFIG and _tidy_url(entry) != url for entry in urls):
         keys = [key for key in keys if key.place is not Place.CONFIG]  # it is for the URL beside it
     if dotenv_chose_provider and (provider != OPENAI or _own_provider(settings) not in (None, OPENAI)):
@@ -91,6 +93,45 @@ def resolve(settings: Settings, name: str | None = None) -> Endpoint:
         # A key alone is enough to turn from the embedded model to OpenAI.
         from_dotenv = (provider is None or dotenv_chose_provider) and _only_dotenv(keys)
     return _complete(Endpoint(provider or OPENAI, model, url, from_dotenv=from_dotenv), keys, settings)
+
+
+def unused_key_advice(settings: Settings, endpoint: Endpoint) -> str | None:
+    """How to use a provider's key that is set, if the embedded model runs for want of another choice."""
+    if not endpoint.is_embedded or settings.model:
+        return None
+    for key in _entries(settings, "api_key"):
+        for name, preset in PRESETS.items():
+            if key.spelling in preset.key_variables and not preset.self_hosted:
+                choice = name if preset.default_model else f"{name}:MODEL"
+                address = " --base-url URL" if preset.domains else ""
+                return f"{key.source} is set. To use it in place of the embedded model: -m {choice}{address}"
+    return None
+
+
+def is_ollama_cloud(model: str) -> bool:
+    """Ollama passes requests for such a model on to its own hosted service."""
+    return ":" in model and model.lower().endswith((":cloud", "-cloud"))
+
+
+def _default_url(provider: str) -> str:
+    preset = PRESETS[provider]
+    if preset.domains:
+        raise UsageError(f"{provider} needs your account's address. Give --base-url {preset.base_url}")
+    host = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'") if provider == "ollama" else ""
+    if not host:
+        return preset.base_url
+    return _checked_url(GivenValue("base_url", _ollama_url(host), Place.ENVIRONMENT, "OLLAMA_HOST"))
+
+
+def _ollama_url(host: str) -> str:
+    """OLLAMA_HOST as Ollama reads it. The server listens there, so it may be no more than `0.0.0.0`."""
+    scheme, has_scheme, rest = host.rpartition("://")
+    address, slash, path = rest.rstrip("/").removesuffix("/v1").partition("/")
+    if address.count(":") > 1 and "[" not in address and "@" not in address:
+        address = f"[{address}]"
+    address = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "localhost", address, count=1)
+    port = "" if has_scheme or re.search(r":\d+$", address) else ":11434"
+    return f"{scheme or 'http'}://{address}{port}{slash}{path}/v1"
 
 
 def _complete(endpoint: Endpoint, keys: list[GivenValue], settings: Settings) -> Endpoint:
@@ -108,7 +149,8 @@ def _complete(endpoint: Endpoint, keys: list[GivenValue], settings: Settings) ->
                 "Put a key in .env, or make the choice yourself with --model and --base-url."
             )
         raise UsageError(f"{endpoint.label} needs a key. Set {preset.key_variables[0]}, or use -m local.")
-    model = endpoint.model or (preset.default_model if preset else None)
+    deployment = re.search(r"/openai/deployments/([^/?]+)", endpoint.base_url or "")  # Azure's older form
+    model = endpoint.model or (deployment[1] if deployment else preset.default_model if preset else None)
     return replace(endpoint, model=model, key=_checked_key(usable[0]) if usable else None)
 
 
@@ -157,7 +199,12 @@ def _is_meant_for(provider: str, entry: GivenValue, settings: Settings) -> bool:
 
 
 def _tidy_url(entry: GivenValue) -> str:
-    return str(entry.value).strip().rstrip("/").removesuffix("/chat/completions")
+    """Without the path of one request, which people paste along. A query, such as Azure's, stays."""
+    url, mark, query = str(entry.value).strip().partition("?")
+    url = url.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
+    if url.count("/") == 2 and url.endswith(PRESETS["azure"].domains):  # as Azure's portal shows it
+        url += "/openai/v1"
+    return url + mark + query
 
 
 def _checked_url(entry: GivenValue) -> str:

@@ -6,13 +6,14 @@ Ollama drops whatever exceeds it without a word, so no error would ever teach it
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import openai
 
 from longtalk.app.models.clients import is_nearby
-from longtalk.app.models.endpoint import OPENAI, Endpoint
+from longtalk.app.models.endpoint import OPENAI, Endpoint, is_ollama_cloud
 from longtalk.util._base.logging import logger
 from longtalk.util._base.secrets import mask_secrets
 from longtalk.util.errors import UsageError
@@ -21,7 +22,7 @@ from longtalk.util.llm.failures import explain
 PROBE_SECONDS = 3
 LIST_SECONDS = 15
 LOAD_SECONDS = 300
-OLLAMA_SMALLEST_DEFAULT = 4096
+SMALLEST_DEFAULT = 4096  # tokens, in Ollama and in LM Studio
 _LISTED_MODELS = 20
 
 
@@ -29,6 +30,7 @@ _LISTED_MODELS = 20
 class Abilities:
     window: int | None = None
     uses_tools: bool | None = None
+    cuts_silently: bool = False  # the window is certain, and no error would tell of a request beyond it
 
 
 def only_model(client: openai.OpenAI, endpoint: Endpoint) -> str:
@@ -81,11 +83,21 @@ def _llamacpp(client: openai.OpenAI, model: str) -> Abilities | None:
 
 
 def _lmstudio(client: openai.OpenAI, model: str) -> Abilities | None:
-    for entry in _objects(_ask(client, _beside_v1(client, "api/v1/models")), "models"):
-        for instance in _objects(entry, "loaded_instances"):
-            if model in (entry.get("key"), instance.get("id")):
-                return Abilities(_size(instance, "config", "context_length"))
-    return None
+    def find() -> tuple[dict[str, Any] | None, int | None]:
+        for entry in _objects(_ask(client, _beside_v1(client, "api/v1/models")), "models"):
+            for instance in _objects(entry, "loaded_instances"):
+                if model in (entry.get("key"), instance.get("id")):
+                    return entry, _size(instance, "config", "context_length")
+            if model == entry.get("key"):
+                return entry, None
+        return None, None
+
+    entry, window = find()
+    if entry and not window:
+        # A completion loads the model as a chat would. One loaded by the route for that is never unloaded.
+        _load(client, model, "completions", {"prompt": "Hi", "max_tokens": 1})
+        window = find()[1] or min(SMALLEST_DEFAULT, _size(entry, "max_context_length") or SMALLEST_DEFAULT)
+    return Abilities(window) if entry else None
 
 
 def _ollama(client: openai.OpenAI, model: str) -> Abilities | None:
@@ -94,23 +106,35 @@ def _ollama(client: openai.OpenAI, model: str) -> Abilities | None:
         return None
     card = _ask(client, _beside_v1(client, "api/show"), {"model": model})
     capabilities = _dig(card, "capabilities")
-    window = _loaded_window(running, model)
-    if not window and (setting := re.search(r"\bnum_ctx\s+(\d+)", str(_dig(card, "parameters")))):
-        window = int(setting[1])
-    if not window and card:
-        # The default depends on the machine and shows only once the model is loaded, which no prompt does.
-        logger.info("Loading %s", model)
-        _ask(client, _beside_v1(client, "api/generate"), {"model": model, "stream": False}, LOAD_SECONDS)
-        window = _loaded_window(_ask(client, _beside_v1(client, "api/ps")), model)
     uses_tools = "tools" in capabilities if isinstance(capabilities, list) else None
-    return Abilities(window or OLLAMA_SMALLEST_DEFAULT, uses_tools)
+    family = _dig(card, "model_info", "general.architecture")
+    trained = _size(card, "model_info", f"{family}.context_length")
+    if is_ollama_cloud(model) or _dig(card, "remote_host"):  # it runs elsewhere, at its full size
+        return Abilities(trained, uses_tools)
+
+    if setting := re.search(r"\bnum_ctx\s+(\d+)", str(_dig(card, "parameters"))):
+        window: int | None = int(setting[1])
+    else:
+        # The default depends on the machine, and shows only in a loaded model. Another client may have
+        # loaded it at another size, which our first request would undo, so it is loaded in any case.
+        if card:
+            _load(client, model, _beside_v1(client, "api/generate"), {"stream": False})
+            running = _ask(client, _beside_v1(client, "api/ps"))
+        window = _loaded_window(running, model)
+    size = window or SMALLEST_DEFAULT
+    return Abilities(min(size, trained or size), uses_tools, cuts_silently=bool(window))
 
 
 def _loaded_window(running: object, model: str) -> int | None:
-    entries = (
-        entry for entry in _objects(running, "models") if entry.get("name") in (model, f"{model}:latest")
-    )
+    names = model.lower(), f"{model.lower()}:latest"
+    entries = (entry for entry in _objects(running, "models") if str(entry.get("name")).lower() in names)
     return _size(next(entries, None), "context_length")
+
+
+def _load(client: openai.OpenAI, model: str, url: str, body: dict[str, object]) -> None:
+    logger.info("Loading %s", model)
+    with suppress(openai.APITimeoutError):
+        _ask(client, url, {"model": model, **body}, LOAD_SECONDS)
 
 
 _READERS: dict[str, Callable[[openai.OpenAI, str], Abilities | None]] = {

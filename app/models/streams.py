@@ -13,6 +13,9 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from longtalk.app.models.reasoning import CALL_EXTRAS, DETAILS, WIRE_NAME
 
+# In a chunk's `generation_info`: it is the event without a choice that gives the usage of the whole reply.
+IS_TOTAL = "is_total"
+
 
 @dataclass
 class _Call:
@@ -32,12 +35,14 @@ class StreamRepairer:
         self._calls: list[_Call] = []
         self._details: list[dict[str, Any]] = []
         self._named_reasoning = False
+        self._ended_with_total = False
 
     def repair(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
         message = cast(AIMessageChunk, chunk.message)
         self.is_empty = False
         self._usage = message.usage_metadata or self._usage
         self._info |= chunk.generation_info or {}
+        self._ended_with_total = self._info.pop(IS_TOTAL, False)
         kwargs = message.additional_kwargs
         for detail in kwargs.pop(DETAILS, ()):
             self._add_detail(detail)
@@ -55,6 +60,8 @@ class StreamRepairer:
         return ChatGenerationChunk(message=repaired)
 
     def close(self) -> ChatGenerationChunk:
+        if self._ended_with_total:  # Snowflake gives no finish reason, but a cut stream has no total
+            self._info.setdefault("finish_reason", "tool_calls" if self._calls else "stop")
         extras = [call.extra for call in self._calls]
         kwargs = {
             name: value for name, value in ((CALL_EXTRAS, extras), (DETAILS, self._details)) if any(value)

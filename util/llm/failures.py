@@ -117,6 +117,9 @@ def _classified(error: Exception, model: Model | None) -> ModelError:
         return ModelError(
             line("The limit on the reply's length was refused", "Lower the model's max_tokens.")
         )
+    if said.window_is_rate:
+        cause = "The request is larger than the account's limit on tokens a minute"
+        return ContextOverflowError(line(cause, "Lower --budget, or raise that limit."), said.named_window)
     if said.is_overflow:
         advice = "Lower --budget, or give the model's real --context-window."
         kind = RequestTooHeavyError if status == 413 and not said.named_window else ContextOverflowError
@@ -162,7 +165,7 @@ def learn_limit(overflow: ContextOverflowError, request: Sequence["BaseMessage"]
     A limit on one account's rate is no window, and nor is a number that the server only echoed.
     """
     cause = overflow.__cause__
-    is_rate = isinstance(cause, Exception) and getattr(read_provider_error(cause), "window_is_rate", False)
+    is_rate = isinstance(cause, Exception) and read_provider_error(cause).window_is_rate
     if overflow.limit and not is_rate and (model := raised_by(overflow)):
         named = (read_provider_error(Exception(each.text[:4000])).named_window for each in request[-3:])
         if overflow.limit not in named:

@@ -21,13 +21,20 @@ _BAD_OUTPUT_LIMIT = any_of(
     r"range of max_(completion_)?tokens",
     r"max_(completion_)?tokens\W{0,3}\d* ?(cannot be greater|is too large: \d+\. This model supports)",
 )
-_OVER_THE_RATE = re.compile(r"tokens per min[^:]{0,20}: limit (\d+), requested (\d+)", re.IGNORECASE)
+_OVER_THE_RATE = any_of(r"tokens per min[^:]{0,20}: limit (\d[\d,]*), requested (\d[\d,]*)")
 _NAMED_WINDOW = any_of(
-    r"maximum context length is (\d[\d,]*)",
+    r"maximum (?:context|prompt|model) length (?:is |of |\()(\d[\d,]*)",
+    r"with (\d[\d,]*) maximum context length",
+    r"model's context length \((\d[\d,]*)",
     r"range of input length should be \[1, ?(\d+)\]",
     r"exceeded model token limit: (\d+)",
     r"tokens > (\d+) maximum",
-    r"maximum number of tokens allowed \((\d+)\)",
+    r"exceed context limit: \d+ \+ \d+ > (\d+)",
+    r"maximum number of tokens allowed \(?(\d[\d,]*)",
+    r"token count of [\d,]+ exceeds the limit of (\d[\d,]*)",
+    r"current length is \d+ while limit is (\d+)",
+    r"max_new_tokens\W* must be (?:<|\\u003c)= (\d+)",
+    r"inputs\W* must have less than (\d+) tokens",
     r'"n_ctx": (\d+)',
     r"available context size \((\d+)",
     r"context length of only (\d+)",
@@ -36,10 +43,10 @@ _NAMED_WINDOW = any_of(
 )
 _OVERFLOW = any_of(
     _NAMED_WINDOW.pattern,
-    r"context_length_exceeded|context_?window_?exceeded|exceed_context_size|request_too_large",
-    r"exceeds the (available )?context|(greater|longer) than the context length",
-    r"context size has been exceeded",
-    r'prompt (is )?too long|prompt exceeds max length|"code": "?1261\b|ContextOverflowError',
+    r"context[_ ]length[_ ]exceeded|context_?window_?exceeded|exceed_context_size|request_too_large",
+    r"exceeds? the (available |model's (maximum )?)?context|(greater|longer) than the (model's )?context",
+    r"context size has been exceeded|context window exceeds limit|reduce the length of the messages",
+    r'(prompt|input) (is )?too long|prompt exceeds max length|"code": "?1261\b|ContextOverflowError',
 )
 
 
@@ -75,13 +82,18 @@ class ProviderError:
         match = _NAMED_WINDOW.search(self.details)
         if match is None:
             return self._rate_too_small
-        return int(next(filter(None, match.groups())).replace(",", "")) or None
+        return _number(next(filter(None, match.groups()))) or None
+
+    @property
+    def window_is_rate(self) -> bool:
+        """Whether `named_window` is only one account's limit on tokens a minute, and not the model's."""
+        return bool(self._rate_too_small) and not _NAMED_WINDOW.search(self.details)
 
     @property
     def _rate_too_small(self) -> int | None:
         """A limit on tokens a minute that one request exceeds. No wait helps, so it acts as a window."""
         match = _OVER_THE_RATE.search(self.details)
-        return int(match[1]) if match and 0 < int(match[1]) < int(match[2]) else None
+        return _number(match[1]) if match and 0 < _number(match[1]) < _number(match[2]) else None
 
 
 def read_provider_error(error: Exception) -> ProviderError:
@@ -96,13 +108,18 @@ def read_provider_error(error: Exception) -> ProviderError:
     text = text[:_READ_CHARS]
     classes = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
     details = f"{text}\n{json.dumps(body, ensure_ascii=False, default=str)[:_READ_CHARS]}\n{classes}"
+    url = str(_part(_part(error, "request"), "url") or "").partition("?")[0]
     return ProviderError(
         status=_status(error, body),
         text=text,
         details=details,
         retry_after=_retry_after(error, details),
-        url=str(_part(_part(error, "request"), "url") or "").removesuffix("/chat/completions"),
+        url=url.removesuffix("/chat/completions"),
     )
+
+
+def _number(digits: str) -> int:
+    return int(digits.replace(",", "")[:15])
 
 
 def _part(owner: object, name: str) -> Any:

@@ -1,0 +1,89 @@
+"""Which dialect a server speaks: what is known of its address and the model's name, and what it tells us.
+
+A gateway can put any provider behind any address, so a refusal that says how to ask is taken at its word.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from longtalk.app.settings.presets import Dialect, Preset
+from longtalk.util._base.logging import logger
+from longtalk.util.llm.provider_errors import any_of, read_provider_error
+
+_MISTRAL = any_of(r"(mi[sx]|minis|magis|codes|devs|pix)tral")
+_KIMI = any_of("kimi|moonshot")
+_GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
+_OPENAI_PRO = re.compile(r"(gpt-[\d.]+|o\d)-pro")
+
+
+def dialect_of(preset: Preset | None, model: str) -> Dialect:
+    """Some habits belong to the model, wherever it is served."""
+    dialect = preset.dialect if preset else Dialect()
+    if _MISTRAL.search(model):
+        dialect = replace(dialect, needs_short_call_ids=True)
+    if preset is None and _MISTRAL.search(model):
+        dialect = replace(dialect, reasoning_fields=(*dialect.reasoning_fields, "content"))
+    if preset is None and _KIMI.search(model):
+        dialect = replace(dialect, needs_reasoning=True)
+    return dialect
+
+
+def needs_responses_api(model: str) -> bool:
+    """From gpt-5.6 on, Chat Completions takes tools only if the model is told not to reason."""
+    if _OPENAI_PRO.match(model):
+        return True
+    version = _GPT_VERSION.match(model)
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
+
+
+class _Correction(NamedTuple):
+    words: re.Pattern[str]
+    changes: dict[str, Any]
+
+
+_UNKNOWN = "unsupported|not supported|unrecognized|unknown|not permitted|extra_forbidden|not enabled"
+_CORRECTIONS = [
+    _Correction(
+        any_of(r"non-stream|only supports? stream|stream\W+must be (set to )?true"), {"only_streams": True}
+    ),
+    _Correction(
+        any_of(r"(use|supported in) (the )?(/?v1/responses|responses api)"), {"responses_api": "always"}
+    ),
+    _Correction(
+        any_of(r"reasoning_content\W* (is missing|in the thinking mode must)|missing \W?reasoning_content"),
+        {"needs_reasoning": True},
+    ),
+    _Correction(
+        any_of(
+            rf"(reasoning_(content|details)|assistant\W+reasoning\b|reasoning input).{{0,80}}({_UNKNOWN})",
+            rf"({_UNKNOWN}).{{0,80}}(reasoning_(content|details)|assistant\W+reasoning\b)",
+        ),
+        {"needs_reasoning": False, "reasoning_fields": ()},
+    ),
+    _Correction(
+        any_of(r"max_tokens.{0,80}(use|in favou?r of) \W?max_completion_tokens"),
+        {"output_limit_field": "max_completion_tokens"},
+    ),
+    _Correction(any_of(rf"({_UNKNOWN}).{{0,80}}max_completion_tokens"), {"output_limit_field": "max_tokens"}),
+    _Correction(
+        any_of(rf"stream_options.{{0,80}}({_UNKNOWN})|({_UNKNOWN}).{{0,80}}stream_options"),
+        {"takes_stream_options": False},
+    ),
+]
+# A 404 that is about something in the request, and so comes from an API that is there.
+_NOT_ABOUT_THE_PATH = any_of(r"item|model|deployment|previous response")
+
+
+def corrected(dialect: Dialect, error: Exception) -> Dialect:
+    """The dialect that this refusal asks for, which is the same one if it asks for nothing."""
+    said = read_provider_error(error)
+    if said.status in (404, 405) and said.url.endswith("/responses"):
+        if _NOT_ABOUT_THE_PATH.search(said.text):
+            return dialect
+        logger.warning("This server has no Responses API, so the model can't reason while it has tools.")
+        return replace(dialect, responses_api="never", tools_forbid_reasoning=True)
+    if said.status not in (400, 404, 422) or said.is_overflow:
+        return dialect
+    changes = next((each.changes for each in _CORRECTIONS if each.words.search(said.details)), {})
+    return replace(dialect, **changes)
