@@ -35,6 +35,7 @@ NAMES = {
     "History trim_history",
     "util.memory": "Memory Stats Strategy TurnLock Window",
     "util.middleware": "MemoryMiddleware",
+    "util.recall.embeddings": "local_embeddings",
 }
 PARAMETERS = {
     create_chain: "model history system tools strategy budget max_messages token_counter summary_model "

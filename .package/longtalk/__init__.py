@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     )
     from longtalk.util.memory import Memory, Stats, Strategy, TurnLock, Window
     from longtalk.util.middleware import MemoryMiddleware as MemoryMiddleware
+    from longtalk.util.recall.embeddings import local_embeddings
 
 # MemoryMiddleware is public too. It needs an extra, so `import *` must not ask for it.
 __all__ = [
@@ -65,13 +66,22 @@ __all__ = [
     "create_chain",
     "create_history",
     "file_tools",
+    "local_embeddings",
     "open_history",
     "run_agent",
     "trim_history",
 ]
 
 # The modules that export them, lightest first, so that a name loads little more than it needs.
-_MODULES = ("util.errors", "app.models", "util.history", "util.memory", "app.chain", "app.tools")
+_MODULES = (
+    "util.errors",
+    "app.models",
+    "util.history",
+    "util.memory",
+    "util.recall.embeddings",
+    "app.chain",
+    "app.tools",
+)
 
 # In a clone, `app` and `util` are links, which git on Windows may have written as plain files.
 if not os.path.isdir(os.path.join(__path__[0], "util")):

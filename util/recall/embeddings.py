@@ -1,26 +1,87 @@
-"""A small English embedding model that runs in this process."""
+"""Two small embedding models that run in this process: one for English, and one for fifty languages."""
 
+import shutil
 import threading
+from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from langchain_core.embeddings import Embeddings
 
 from longtalk.util._base.folders import model_folder
-from longtalk.util._base.logging import logger
-from longtalk.util.errors import ModelError, UsageError
-from longtalk.util.recall.terms import CJK
+from longtalk.util.errors import UsageError
+from longtalk.util.llm import hub
+from longtalk.util.recall.traits import is_foreign
 
-REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+__all__ = ["local_embeddings"]
+
 DIMENSIONS = 384
-MOST_TOKENS = 256
+_BUILD, _TOKENIZER = "onnx/model_quantized.onnx", "tokenizer.json"
+
+
+def local_embeddings() -> Embeddings:
+    """Return embeddings that run on this machine, so that recall matches by meaning as well as by words.
+
+        chain = create_chain(model, store, scope="user", embeddings=local_embeddings())
+
+    An English history gets all-MiniLM-L6-v2 (23 MB), and any other paraphrase-multilingual-MiniLM-L12-v2
+    (118 MB). Recall downloads the one it needs, and embeds old messages, in the background. Words serve until
+    then. `Memory.reindex()` waits for both.
+
+    Raises:
+        UsageError: The extra `[embeddings]` is not installed.
+    """
+    return LocalEmbeddings()
+
+
+class LocalModel(Embeddings):
+    """One sentence-transformers model on onnxruntime. The first call waits for its download."""
+
+    def __init__(self, model: str, most_tokens: int) -> None:
+        self.model, self._most_tokens = model, most_tokens
+        self._lock = threading.Lock()
+        self._loaded: tuple[Any, Any] | None = None
+
+    @property
+    def ready(self) -> bool:
+        """Whether a call would return without waiting for the model to load."""
+        return self._loaded is not None
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        # One at a time: on a CPU, padding a batch costs more than batching saves.
+        return [self.embed_query(text) for text in texts]
+
+    def embed_query(self, text: str) -> list[float]:
+        import numpy as np
+
+        with self._lock:
+            tokenizer, session = self._loaded = self._loaded or self._load()
+        ids = np.array([tokenizer.encode(text).ids], np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        states = session.run(None, {each.name: inputs[each.name] for each in session.get_inputs()})[0]
+        vector = states[0].mean(axis=0)
+        unit: list[float] = (vector / np.linalg.norm(vector)).tolist()
+        return unit
+
+    def _load(self) -> tuple[Any, Any]:
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        folder = _fetched(self.model)
+        tokenizer = Tokenizer.from_file(str(folder / _TOKENIZER))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=self._most_tokens)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # a backlog must leave the other cores to the chat
+        session = onnxruntime.InferenceSession(folder / _BUILD, options, providers=["CPUExecutionProvider"])
+        return tokenizer.compile(), session
 
 
 class LocalEmbeddings(Embeddings):
-    """all-MiniLM-L6-v2 on onnxruntime. Its 23 MB are downloaded when it is first needed.
+    """Both local models. Recall uses one of them for a whole history, which `pick` gives.
 
-    Chinese, Japanese and Korean text gets a vector of zeros, because the model ranks it worse than words do.
+    Called directly, it picks for each text. Each model then has its own half of the vector, so that texts
+    are never compared across models.
     """
 
     def __init__(self) -> None:
@@ -29,46 +90,59 @@ class LocalEmbeddings(Embeddings):
                 "Local embeddings need onnxruntime. Install longtalk with its extra [embeddings], "
                 "on a Python that onnxruntime has a build for: 3.11 to 3.14, or to 3.13 on an Intel Mac."
             )
-        self._lock = threading.Lock()
-        self._loaded: tuple[Any, Any] | None = None
+
+    def pick(self, foreign: bool) -> Embeddings:
+        return _shared_model(foreign)
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        # One at a time: on a CPU, padding a batch costs more than batching saves.
         return [self.embed_query(text) for text in texts]
 
     def embed_query(self, text: str) -> list[float]:
-        if CJK.search(text):
-            return [0.0] * DIMENSIONS
-        with self._lock:
-            tokenizer, model = self._loaded = self._loaded or _load()
-        ids = np.array([tokenizer.encode(text).ids], np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        vector = model.run(None, inputs)[0][0].mean(axis=0)
-        unit: list[float] = (vector / np.linalg.norm(vector)).tolist()
-        return unit
+        foreign, blank = is_foreign(text), [0.0] * DIMENSIONS
+        vector = self.pick(foreign).embed_query(text)
+        return blank + vector if foreign else vector + blank
 
 
-def _load() -> tuple[Any, Any]:
-    import onnxruntime
-    from tokenizers import Tokenizer, Truncation
-
-    tokenizer = Tokenizer.from_file(_fetch("tokenizer.json"))
-    tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=MOST_TOKENS)
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle between turns
-    model = onnxruntime.InferenceSession(
-        _fetch("onnx/model_quantized.onnx"), options, providers=["CPUExecutionProvider"]
-    )
-    return tokenizer.compile(), model
+@cache
+def _shared_model(foreign: bool) -> LocalModel:
+    """A process loads each model once. Their limits are the lengths that they were trained for."""
+    if foreign:
+        return LocalModel("paraphrase-multilingual-MiniLM-L12-v2", most_tokens=128)
+    return LocalModel("all-MiniLM-L6-v2", most_tokens=256)
 
 
-def _fetch(name: str) -> str:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def _fetched(model: str) -> Path:
+    """The folder that holds the model. A file gets its name only once it is whole."""
+    from filelock import FileLock
 
-    if isinstance(cached := try_to_load_from_cache(REPOSITORY, name, cache_dir=model_folder()), str):
-        return cached
-    logger.info("Downloading %s of %s", name, REPOSITORY)
-    try:
-        return hf_hub_download(REPOSITORY, name, cache_dir=model_folder())
-    except Exception as error:  # the hub's client raises its transport's errors as well as its own
-        raise ModelError(f"Can't download {REPOSITORY} from huggingface.co. Check the connection.") from error
+    folder = model_folder() / model
+    for place in (
+        folder,
+        *model_folder().glob(f"models--Xenova--{model}/snapshots/*"),
+    ):  # release 1's is second
+        if (place / _BUILD).exists() and (place / _TOKENIZER).exists():
+            return place
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        try:
+            for name in (_TOKENIZER, _BUILD):
+                if not (folder / name).exists():
+                    hub.download(f"Xenova/{model}", name, folder, show_progress=False)
+        except hub.UnreachableError:
+            raise
+        except hub.UnavailableError:  # some mirrors carry only the original
+            _convert_original(model, folder)
+    return folder
+
+
+def _convert_original(model: str, folder: Path) -> None:
+    from longtalk.util.recall import bert
+
+    downloads = folder / "downloads"
+    for name in (_TOKENIZER, *bert.SOURCES):
+        hub.download(f"sentence-transformers/{model}", name, downloads, show_progress=False)
+    (downloads / "converted").write_bytes(bert.convert(downloads))
+    (folder / _BUILD).parent.mkdir(exist_ok=True)
+    (downloads / _TOKENIZER).replace(folder / _TOKENIZER)
+    (downloads / "converted").replace(folder / _BUILD)
+    shutil.rmtree(downloads, ignore_errors=True)

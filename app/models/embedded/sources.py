@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from longtalk.app.models.embedded import hub
 from longtalk.util._base.folders import model_folder
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import ModelError, StorageError, UsageError
+from longtalk.util.llm import hub
 
 DEFAULT_REPO, DEFAULT_FILE = "Qwen/Qwen3-0.6B-GGUF", "Qwen3-0.6B-Q8_0.gguf"
 FALLBACK_REPO = "HuggingFaceTB/SmolLM2-360M-Instruct"

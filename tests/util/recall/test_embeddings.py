@@ -102,13 +102,6 @@ def test_local_embeddings_name_their_extra(monkeypatch):
         LocalEmbeddings()
 
 
-def test_local_embeddings_leave_chinese_to_words(chat, monkeypatch, caplog):
-    monkeypatch.setattr("longtalk.util.recall.embeddings._load", refuse)
-    chat.say("我喜欢红烧肉").chatter()
-    assert chat.recalled("红烧肉", embeddings=LocalEmbeddings()) == chat.recalled("红烧肉") != ""
-    assert not caplog.messages
-
-
 @pytest.mark.real_model
 def test_the_local_model_finds_a_paraphrase_and_nothing_for_a_stranger(chat, caplog):
     model = LocalEmbeddings()

@@ -70,7 +70,7 @@ def test_a_stored_fallback_serves_when_the_retry_meets_a_dead_network(hub_withou
     restart()
     hub_without_qwen.silent = True
     monkeypatch.setattr("longtalk.app.models.embedded.sources.RETRY_DEFAULT_SECONDS", 0)
-    monkeypatch.setattr("longtalk.app.models.embedded.hub.ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr("longtalk.util.llm.hub.ANSWER_SECONDS", 0.2)
     assert serve().name == "SmolLM2-360M-Instruct"
 
 
@@ -81,7 +81,7 @@ def test_with_neither_model_the_error_names_every_way_out(hub):
 
 def test_a_silent_network_is_waited_for_only_once(hub, monkeypatch):
     hub.silent = True
-    monkeypatch.setattr("longtalk.app.models.embedded.hub.ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr("longtalk.util.llm.hub.ANSWER_SECONDS", 0.2)
     with pytest.raises(ModelError, match="no usable answer"):
         serve()
     assert not any(SMOL in path for _, path in hub.requests)

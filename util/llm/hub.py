@@ -53,13 +53,13 @@ def list_files(repo: str) -> list[str]:
         return answer.result(ANSWER_SECONDS)
 
 
-def download(repo: str, file: str, folder: Path) -> Path:
+def download(repo: str, file: str, folder: Path, *, show_progress: bool = True) -> Path:
     """Put one file of `repo` in `folder`, which the caller has locked."""
     from huggingface_hub import hf_hub_download
 
     for left_by_a_killed_run in folder.rglob("*.incomplete"):
         left_by_a_killed_run.unlink()
-    progress = _progress_class(f"Downloading {repo}")
+    progress = _progress_class(f"Downloading {repo}" if show_progress else "")
     with _asking_for(repo):
         return Path(hf_hub_download(repo, file, local_dir=folder, endpoint=endpoint(), tqdm_class=progress))
 
@@ -108,7 +108,7 @@ def _progress_class(task: str) -> Any:
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
-            if self.total and self.total >= _WORTH_A_PROGRESS_BAR:
+            if task and self.total and self.total >= _WORTH_A_PROGRESS_BAR:
                 report_progress(task, int(self.n), int(self.total))
 
         def update_transfer(self, *args: Any, **options: Any) -> None:
