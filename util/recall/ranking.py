@@ -154,7 +154,7 @@ def _spoke(corpus: Corpus, query: Query, speakers: list[int]) -> Floats:
 
 def _dated(days: Integers, question: str) -> Integers:
     dated = np.zeros(len(days), np.int64)
-    for start, end in named_periods(question, date.fromordinal(int(days.min())), date.today()):
+    for start, end in named_periods(question, date.today()):
         dated |= (days >= start.toordinal()) & (days <= end.toordinal() + 7)
     return dated
 
