@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from longtalk.app.cli.commands import chat, sessions, transfer
-from longtalk.app.cli.options import TALK_OPTIONS, with_options
+from longtalk.app.cli.options import QUESTION_OPTIONS, with_options
 from longtalk.util.errors import LongtalkError, UsageError, file_failure
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
@@ -59,7 +59,7 @@ class Longtalk(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="longtalk", message="longtalk %(version)s")
-@with_options(TALK_OPTIONS)
+@with_options(QUESTION_OPTIONS)
 def longtalk(**_: object) -> None:
     """Chat with a model that remembers.
 

@@ -61,7 +61,8 @@ SESSION_OPTIONS = [
     click.option("--no-stream", is_flag=True, help="Show each reply only once it is whole."),
 ]
 TALK_OPTIONS = [
-    click.option("-c", "--continue", "resume", is_flag=True, help="Go on with the last session."),
+    click.option("-c", "--continue", "last", is_flag=True, help="Go on with the last session."),
+    click.option("-r", "--resume", "pick", is_flag=True, help="Choose a session to go on with."),
     click.option("--system", metavar="TEXT", help="The session's system prompt."),
     click.option(
         "-f", "--file", "files", type=click.Path(), multiple=True, help="Attach a text or an image."
@@ -71,8 +72,10 @@ TALK_OPTIONS = [
     click.option("--embeddings", metavar="NAME|local", help="Recall by meaning as well as by words."),
     click.option("--clip-chars", metavar="N", help="Clip tool results above this length. [default: 10000]"),
     click.option("--no-tools", is_flag=True, help="Give the model no tools."),
+    click.option("--stream", is_flag=True, default=None, help="Stream the answer into a pipe too."),
 ]
 JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+QUESTION_OPTIONS = [*TALK_OPTIONS, JSON_OPTION]
 
 
 def with_options(options: Sequence[Decorator]) -> Decorator:

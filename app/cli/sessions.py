@@ -2,11 +2,14 @@
 
 import difflib
 import sys
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.screen import Screen
+from longtalk.app.cli.transcript import preview
+from longtalk.app.cli.wording import folded, local_time
 from longtalk.app.settings import Settings
 from longtalk.util._base.json import to_json
 from longtalk.util.backends import open_backend
@@ -16,6 +19,8 @@ from longtalk.util.log.protocol import Log, SessionInfo
 
 if TYPE_CHECKING:
     from longtalk.util.recall.excerpt import Excerpt
+
+MOST_SUGGESTED = 5
 
 
 class Sessions:
@@ -28,13 +33,41 @@ class Sessions:
     def latest(self) -> list[SessionInfo]:
         return list_sessions(self.backend)
 
-    def existing(self, session_id: str) -> Log:
-        log = self.backend.log(session_id)
-        if not log.stamp():
-            near = difflib.get_close_matches(session_id, [each.id for each in self.latest()], n=1)
+    def existing(self, wanted: str) -> Log:
+        """The session with this id, or else the only one that `wanted` names."""
+        found = self.named(wanted)
+        if len(found) > 1:
+            some = ", ".join(found[:MOST_SUGGESTED]) + ", …" * (len(found) > MOST_SUGGESTED)
+            raise LongtalkError(f"{len(found):,} sessions match {wanted!r}: {some}. Give one's whole id.")
+        return self.backend.log(found[0])
+
+    def named(self, wanted: str) -> list[str]:
+        """The ids that it can mean, last used first: as an id, a title, an id's start, or a title's."""
+        if self.backend.log(wanted).stamp():
+            return [wanted]
+        sessions, words = self.latest(), folded(wanted)
+        start = folded(wanted.removesuffix("…"))  # as a narrow listing shows it
+        found = (
+            [each.id for each in sessions if words and folded(each.title) == words]
+            or [each.id for each in sessions if start and folded(each.id).startswith(start)]
+            or [each.id for each in sessions if start and folded(each.title).startswith(start)]
+        )
+        if not found:
+            near = difflib.get_close_matches(wanted, [each.id for each in sessions], n=1)
             advice = f"Did you mean {near[0]!r}?" if near else "`longtalk sessions` lists them."
-            raise LongtalkError(f"There is no session {session_id!r}. {advice}")
-        return log
+            raise LongtalkError(f"There is no session {wanted!r}. {advice}")
+        return found
+
+    def pick(self, sessions: Sequence[SessionInfo]) -> str | None:
+        """Let the user choose one, and return its id."""
+        from longtalk.app.cli.terminal.picker import Choice, pick
+
+        choices = [
+            Choice(each.id, each.title or each.id, f"{local_time(each.updated)} {each.messages:>5,}")
+            for each in sessions
+        ]
+        chosen = pick(choices, lambda choice: preview(self.backend.log(choice.id)))
+        return chosen.id if chosen else None
 
     def show_sessions(self, most: int | None = None) -> None:
         sessions = self.latest()
@@ -45,22 +78,23 @@ class Sessions:
         elif len(rows) < len(sessions):
             self._screen.note(f"`longtalk sessions` lists all {len(sessions):,}.")
 
-    def search(self, query: str, limit: int) -> list["Excerpt"]:
+    def search(self, query: str, limit: int, since: datetime | None = None) -> list["Excerpt"]:
         from longtalk.util.recall.search import search_backend
 
-        return search_backend(self.backend, query, limit)
+        return search_backend(self.backend, query, limit, since)
 
-    def show_search(self, query: str, limit: int) -> None:
-        hits = self.search(query, limit)
+    def show_search(self, query: str, limit: int, since: datetime | None = None) -> None:
+        hits = self.search(query, limit, since)
         for hit in hits:
-            self._screen.line(f"{one_line(hit.session_id)}  {local_time(hit.time)}  {hit.role}", "cyan")
+            place = (hit.session_id, local_time(hit.time), hit.role, hit.title)
+            self._screen.line("  ".join(map(one_line, filter(None, place))), "cyan")
             # Each replacement keeps the length, so the spans still fit.
             excerpt = hit.text.translate(dict.fromkeys(map(ord, "\r\n\t"), " "))
             self._screen.highlighted(f"  {excerpt}", [(start + 2, end + 2) for start, end in hit.spans])
         if not hits:
-            self._screen.note("No message holds all of those words.")
+            self._screen.note("No message holds those words.")
         elif len(hits) == limit:
-            self._screen.note(f"These are the latest {limit}. `longtalk search --limit N` shows more.")
+            self._screen.note(f"These are the best {limit}. `longtalk search --limit N` shows more.")
 
 
 def print_json(value: object) -> None:
@@ -75,14 +109,3 @@ def confirm(question: str) -> bool:
     if not (sys.stdin.isatty() and answer):
         print(file=sys.stderr)
     return answer.strip().lower() in (b"y", b"yes")
-
-
-def local_time(time: str) -> str:
-    try:
-        return datetime.fromisoformat(time).astimezone().isoformat(" ", "minutes")[:16]
-    except (ValueError, OverflowError, OSError):  # before the platform's first year
-        return time[:16].replace("T", " ")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

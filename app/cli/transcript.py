@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from longtalk.app.cli.sessions import counted, local_time
 from longtalk.app.cli.terminal.screen import Screen, call_text
+from longtalk.app.cli.wording import counted, local_time
 from longtalk.util.llm.reasoning import split_thinking
 from longtalk.util.log.protocol import Log
 from longtalk.util.log.reading import all_messages, read_state, visible_backwards
@@ -12,6 +12,7 @@ from longtalk.util.log.records import Record, text_of
 
 REPLAYED_TURNS = 3
 REPLAYED_CHARS, REPLAYED_LINES = 1500, 30
+PREVIEWED_MESSAGES, PREVIEWED_CHARS = 20, 200
 
 
 def said_in(log: Log, hidden: bool) -> list[Record]:
@@ -52,6 +53,20 @@ def replay(screen: Screen, log: Log) -> None:
             screen.line()
     if records and records[0].role in ("human", "tool"):
         screen.note("That question has no answer yet: /retry asks it again, /undo removes it.")
+
+
+def preview(log: Log) -> str:
+    """The id and the last turns, newest first, as plain text."""
+    said = (each for each in visible_backwards(log, read_state(log)) if each.role in ("human", "ai"))
+    turns, replies = [], []
+    for record in islice(said, PREVIEWED_MESSAGES):
+        text = " ".join(split_thinking(record.text[:REPLAYED_CHARS])[1].split())[:PREVIEWED_CHARS]
+        if record.role == "ai":
+            replies.append(text)
+        else:
+            turns.append("\n".join([f"> {text}", *filter(None, replies[:1])]))
+            replies = []
+    return "\n".join([log.session_id, *(turns or replies)])
 
 
 def questions_in(logs: Iterable[Log], most: int) -> list[str]:

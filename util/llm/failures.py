@@ -63,7 +63,7 @@ _NO_CONNECTION = any_of(r"Connect(ion)?Error|ConnectTimeout|ProxyError")
 _SERVER_FAULT = any_of(r"server_error|overloaded|unavailable|ModelAPIError|No generations? (chunks|found)")
 
 _FILTER_FINISHES = {"content_filter", "sensitive", "safety", "prohibited_content", "recitation", "refusal"}
-_OUT_OF_ROOM = ("length", "max_tokens", "max_output_tokens")
+OUT_OF_ROOM = ("length", "max_tokens", "max_output_tokens")
 _FAULT_FINISHES = {
     "failed",
     "error",
@@ -200,7 +200,7 @@ def check_reply(message: "AIMessage") -> None:
         raise ContentRefusedError(
             f"The model refused ({_one_line(str(refusal))}). Put the question another way."
         )
-    if finish in _OUT_OF_ROOM:
+    if finish in OUT_OF_ROOM:
         raise ModelError(
             "The model ran out of room before it began to answer. Lower --budget, or ask for less."
         )

@@ -1,25 +1,44 @@
-"""One turn on the screen: the reply as it streams, thoughts apart from it, and each tool step."""
+"""One turn on the screen: the reply as it streams, thoughts apart from it, tool steps and notices."""
 
 from collections.abc import Generator
 from contextlib import closing
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
+from langchain_core.messages.ai import UsageMetadata, add_usage
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 
-from longtalk.app.chain import Chain
+from longtalk import Chain
 from longtalk.app.cli.terminal.reply import Reply
 from longtalk.app.cli.terminal.screen import Screen
+from longtalk.util.llm.failures import OUT_OF_ROOM, finish_reason
 from longtalk.util.llm.reasoning import ThinkingSplitter, split_thinking
 
+# When the answer's text is shown. Only at the turn's end is it known which text is the answer.
+Showing = Literal["live", "whole", "never"]
 
-def show_answer(
-    screen: Screen, chain: Chain, question: HumanMessage, stream: bool, answer_alone: bool
-) -> None:
+_SUMMARY_TAG = "longtalk:summary"
+
+
+@dataclass
+class Answer:
+    """What a turn came to, under the names that `--json` prints."""
+
+    text: str = ""
+    reasoning: str = ""
+    finish_reason: str = ""
+    usage: UsageMetadata | None = None  # of all the turn's calls, if the server reports it
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    notices: list[dict[str, str]] = field(default_factory=list)
+
+
+def take_turn(screen: Screen, chain: Chain, question: HumanMessage, stream: bool, showing: Showing) -> Answer:
     with screen.reply() as reply:
-        view = _TurnView(screen, reply, holding=answer_alone or not stream)
+        view = _TurnView(screen, reply, "whole" if showing == "live" and not stream else showing)
         config = RunnableConfig(callbacks=[view])
         try:
             if stream:
@@ -32,35 +51,48 @@ def show_answer(
             view.finish()
             raise
         view.finish()
-    if view.finish_reason == "length":
-        screen.note("The reply reached the model's length limit. Ask it to go on.")
+    if view.answer.finish_reason in OUT_OF_ROOM:
+        screen.warn("The reply was cut off at the length limit. Ask the model to go on.")
+    return view.answer
 
 
 class _TurnView(BaseCallbackHandler):
-    """With `holding`, text waits for the turn's end: only then is it known to be the answer."""
-
-    def __init__(self, screen: Screen, reply: Reply, holding: bool) -> None:
+    def __init__(self, screen: Screen, reply: Reply, showing: Showing) -> None:
+        self.answer = Answer()
         self._screen = screen
         self._reply = reply
-        self._holding = holding
-        self._held: list[str] = []
+        self._showing = showing
+        self._pieces: list[str] = []
+        self._thoughts: list[str] = []
         self._splitter = ThinkingSplitter()
         self._calls: dict[UUID, tuple[str, dict[str, Any]]] = {}
-        self.finish_reason = ""
 
     def take(self, piece: AIMessage) -> None:
-        self.finish_reason = piece.response_metadata.get("finish_reason") or self.finish_reason
+        self.answer.finish_reason = finish_reason(piece) or self.answer.finish_reason
         self._show(str(piece.additional_kwargs.get("reasoning_content") or ""), "")
-        if self._holding:
-            self._held.append(piece.text)
-        else:
+        self._pieces.append(piece.text)
+        if self._showing == "live":
             self._show(*self._splitter.feed(piece.text))
 
     def finish(self) -> None:
-        self._show(*(split_thinking("".join(self._held)) if self._holding else self._splitter.flush()))
+        thoughts, self.answer.text = split_thinking("".join(self._pieces))
+        self._show(*(self._splitter.flush() if self._showing == "live" else (thoughts, self.answer.text)))
+        self.answer.reasoning = "".join(self._thoughts)
 
-    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
-        self._held, self._splitter = [], ThinkingSplitter()
+    def on_chat_model_start(self, *_: Any, tags: list[str] | None = None, **__: Any) -> None:
+        if _SUMMARY_TAG not in (tags or ()):
+            self._pieces, self._thoughts, self._splitter = [], [], ThinkingSplitter()
+
+    def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+        for generations in response.generations:
+            for generation in generations[:1]:
+                if usage := getattr(getattr(generation, "message", None), "usage_metadata", None):
+                    self.answer.usage = add_usage(self.answer.usage, usage)
+
+    def on_custom_event(self, name: str, data: Any, **_: Any) -> None:
+        if name == "longtalk":
+            self.answer.notices.append(data)
+            self._screen.notice(data["text"], data["level"])
 
     def on_tool_start(
         self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **details: Any
@@ -69,13 +101,18 @@ class _TurnView(BaseCallbackHandler):
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         failed = getattr(output, "status", None) == "error"
-        self._screen.tool_step(*self._calls.pop(run_id), str(getattr(output, "text", output)), failed)
+        self._show_step(run_id, str(getattr(output, "text", output)), failed)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self._screen.tool_step(*self._calls.pop(run_id), str(error).partition("\n")[0], failed=True)
+        self._show_step(run_id, str(error).partition("\n")[0], failed=True)
+
+    def _show_step(self, run_id: UUID, result: str, failed: bool) -> None:
+        name, args = self._calls.pop(run_id)
+        self.answer.tool_calls.append({"name": name, "args": args, "failed": failed})
+        self._screen.tool_step(name, args, result, failed)
 
     def _show(self, thoughts: str, answer: str) -> None:
-        if thoughts:
-            self._reply.think(thoughts)
-        if answer:
+        self._thoughts.append(thoughts)
+        self._reply.think(thoughts)
+        if self._showing != "never":
             self._reply.write(answer)

@@ -20,13 +20,13 @@ from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.models.endpoint import EMBEDDED
 from longtalk.app.settings import Settings
 from longtalk.util.errors import BudgetError, LongtalkError, StorageError, UsageError
-from longtalk.util.log.protocol import new_session_id
 from longtalk.util.log.reading import read_state
 
 if TYPE_CHECKING:
     from langchain_core.messages import HumanMessage
 
     from longtalk.app.chain import Chain
+    from longtalk.app.cli.chat.answer import Answer, Showing
     from longtalk.util.history import History
     from longtalk.util.memory import Memory, Window
 
@@ -36,7 +36,7 @@ _CHINESE = re.compile("[\u4e00-\u9fff]")
 
 class Chat:
     def __init__(
-        self, screen: Screen, settings: Settings, resume: bool = False, files: Sequence[str] = ()
+        self, screen: Screen, settings: Settings, session_id: str, files: Sequence[str] = ()
     ) -> None:
         self.screen = screen
         self.settings = settings
@@ -46,7 +46,7 @@ class Chat:
         self._warned: set[str] = set()
         self._unanswered: HumanMessage | None = None
         self._use(Models(settings))
-        self.open(self._first_session(resume))
+        self.open(session_id)
         if settings.sources["system"] == "--system":
             self._system = settings.system
 
@@ -69,8 +69,8 @@ class Chat:
             return self.memory().preview(recall=False) if self.models.ready else None
         return None
 
-    def ask(self, question: str, answer_alone: bool = False) -> None:
-        """Take one turn, with the waiting attachments. `answer_alone` keeps all else off stdout."""
+    def ask(self, question: str, showing: Showing = "live") -> Answer:
+        """Take one turn, with the waiting attachments."""
         if not (question.strip() or self.attachments):
             raise UsageError('There is no question. Give one, as in: longtalk "How do I boil an egg?"')
         content = compose(question, self.attachments)
@@ -82,8 +82,9 @@ class Chat:
             self.screen.note(_NOT_SENT)
             raise
         self._unanswered = HumanMessage(content)
-        self.send(self._unanswered, answer_alone)
+        answer = self.send(self._unanswered, showing)
         self._unanswered = None
+        return answer
 
     def describe_unanswered(self) -> str:
         """What to say, once, of a question whose turn failed or was stopped. It may yet reach the model."""
@@ -98,8 +99,8 @@ class Chat:
                 return "The question is kept: /retry asks it again, /undo removes it."
         return ""
 
-    def send(self, question: HumanMessage, answer_alone: bool = False) -> None:
-        from longtalk.app.cli.chat.answer import show_answer
+    def send(self, question: HumanMessage, showing: Showing = "live") -> Answer:
+        from longtalk.app.cli.chat.answer import take_turn
 
         chain = self._chain()
         knows_chinese = (self.models.get().chat.metadata or {}).get("knows_chinese", True)
@@ -109,12 +110,13 @@ class Chat:
                 "此模型几乎不懂中文，请用 -m 或 --base-url 换一个模型。"
             )
         self.attachments = []
-        show_answer(self.screen, chain, question, self.settings.stream, answer_alone)
+        answer = take_turn(self.screen, chain, question, self.settings.stream, showing)
         if self._skips_summaries() and self.history.state().start:
             self._warn_once(
                 f"{self.models.label} is too small to summarise well, so older turns come back by recall "
                 "alone. --strategy auto makes it try."
             )
+        return answer
 
     def retry(self) -> None:
         """Ask the last question again. If that fails, the old answer stands."""
@@ -160,15 +162,6 @@ class Chat:
         trial.memory().preview(recall=False)  # raises if the prompt can't fit
         self.history.set_state(system=prompt or None)
         self._system, self._built = None, None
-
-    def _first_session(self, resume: bool) -> str:
-        if resume and self.settings.sources["session"] == "--session":
-            raise UsageError("--continue and --session each choose the session. Give one of them.")
-        if resume and (sessions := self.sessions.latest()):
-            return sessions[0].id
-        if resume:
-            self.screen.note("There is no session to continue, so this is a new one.")
-        return new_session_id() if self.settings.session is None else self.settings.session
 
     def _use(self, models: Models) -> None:
         self.models = models

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shutil
 from typing import TYPE_CHECKING
 
-from longtalk.app.cli.sessions import local_time
 from longtalk.app.cli.terminal.screen import Screen, call_text
+from longtalk.app.cli.wording import local_time
 from longtalk.util.log.records import text_of
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ import click
 from longtalk.app.cli.options import (
     JSON_OPTION,
     MODEL_OPTIONS,
+    QUESTION_OPTIONS,
     SESSION_OPTIONS,
     STORE_OPTIONS,
     TALK_OPTIONS,
@@ -27,30 +28,41 @@ ASK = "QUESTION"
 
 @click.command(ASK, hidden=True)
 @click.argument("words", nargs=-1)
-@with_settings(TALK_OPTIONS)
+@with_settings(QUESTION_OPTIONS)
 def ask(
-    screen: Screen, settings: Settings, words: tuple[str, ...], resume: bool, files: tuple[str, ...]
+    screen: Screen,
+    settings: Settings,
+    words: tuple[str, ...],
+    last: bool,
+    pick: bool,
+    files: tuple[str, ...],
+    as_json: bool,
 ) -> int:
     from longtalk.app.cli.chat.attachments import read_piped
     from longtalk.app.cli.chat.chat import Chat
     from longtalk.app.cli.chat.loop import run_chat
+    from longtalk.app.cli.chat.opening import first_session
+    from longtalk.app.cli.chat.scripts import print_answer, showing_for
 
-    opened = Chat(screen, settings, resume, files)
-    if not words and sys.stdin.isatty():
+    opened = Chat(screen, settings, first_session(screen, settings, last, pick), files)
+    if not (words or as_json) and sys.stdin.isatty():
         return run_chat(opened)
     question = "\n\n".join(filter(str.strip, [" ".join(words), read_piped()]))
-    opened.ask(question, answer_alone=not screen.is_terminal)
+    answer = opened.ask(question, showing_for(screen, settings, as_json))
+    if as_json:
+        print_answer(opened, answer)
     return 0
 
 
 @click.command()
 @with_settings(TALK_OPTIONS)
-def chat(screen: Screen, settings: Settings, resume: bool, files: tuple[str, ...]) -> int:
+def chat(screen: Screen, settings: Settings, last: bool, pick: bool, files: tuple[str, ...]) -> int:
     """Chat; from a pipe, one line a turn, slash commands too."""
     from longtalk.app.cli.chat.chat import Chat
     from longtalk.app.cli.chat.loop import run_chat
+    from longtalk.app.cli.chat.opening import first_session
 
-    return run_chat(Chat(screen, settings, resume, files))
+    return run_chat(Chat(screen, settings, first_session(screen, settings, last, pick), files))
 
 
 @click.command()
@@ -63,11 +75,8 @@ def cooking(screen: Screen, settings: Settings, lang: str) -> None:
 
     # A demo leaves nothing behind unless it is asked to.
     storage = settings.storage if settings.location or settings.sources["storage"] != "default" else "memory"
-    session = settings.session or f"cooking-{lang}"
-    settings = replace(
-        settings, storage=storage, session=session, system=COOKS[lang].personality, tools=False
-    )
-    opened = Chat(screen, settings)
+    settings = replace(settings, storage=storage, system=COOKS[lang].personality, tools=False)
+    opened = Chat(screen, settings, settings.session or f"cooking-{lang}")
     run_demo(COOKS[lang], opened.history, opened.ask, screen.line)
 
 

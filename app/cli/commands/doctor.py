@@ -3,8 +3,9 @@
 import time
 
 from longtalk.app.cli.line_files import always_pins
-from longtalk.app.cli.sessions import Sessions, counted, print_json
+from longtalk.app.cli.sessions import Sessions, print_json
 from longtalk.app.cli.terminal.screen import Screen
+from longtalk.app.cli.wording import counted
 from longtalk.app.models.endpoint import resolve
 from longtalk.app.settings import Settings, describe
 from longtalk.app.settings.places import config_file

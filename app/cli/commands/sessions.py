@@ -51,17 +51,21 @@ def show(screen: Screen, settings: Settings, session_id: str, hidden: bool, as_j
 @click.command()
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @click.option("--limit", type=click.IntRange(1), default=20, metavar="N", help="The most hits. [default: 20]")
+@click.option("--since", metavar="DATE", help="Only from this day on (2026-03-01), or this far back (7d).")
 @JSON_OPTION
 @with_settings(STORE_OPTIONS)
-def search(screen: Screen, settings: Settings, words: tuple[str, ...], limit: int, as_json: bool) -> None:
+def search(
+    screen: Screen, settings: Settings, words: tuple[str, ...], limit: int, since: str | None, as_json: bool
+) -> None:
     """Find text in all sessions."""
     from longtalk.app.cli.sessions import Sessions, print_json
+    from longtalk.app.cli.wording import parse_since
 
-    stored = Sessions(screen, settings)
+    stored, start = Sessions(screen, settings), None if since is None else parse_since(since)
     if as_json:
-        print_json(list(map(_hit_as_json, stored.search(" ".join(words), limit))))
+        print_json(list(map(_hit_as_json, stored.search(" ".join(words), limit, start))))
     else:
-        stored.show_search(" ".join(words), limit)
+        stored.show_search(" ".join(words), limit, start)
 
 
 @click.command()
@@ -70,13 +74,18 @@ def search(screen: Screen, settings: Settings, words: tuple[str, ...], limit: in
 @with_settings(STORE_OPTIONS)
 def delete(screen: Screen, settings: Settings, session_id: str, yes: bool) -> None:
     """Erase a session, with its stored outputs and index entries."""
-    from longtalk.app.cli.sessions import Sessions, confirm, counted
+    from longtalk.app.cli.sessions import Sessions, confirm
+    from longtalk.app.cli.wording import counted
     from longtalk.util.log.erasing import delete_log
     from longtalk.util.log.reading import read_state
     from longtalk.util.log.turn_lock import TurnLock
 
     log = Sessions(screen, settings).existing(session_id)
-    state = read_state(log)
+    if yes and log.session_id != session_id:
+        raise LongtalkError(
+            f"--yes takes only a whole id, so nothing was deleted. Did you mean {log.session_id!r}?"
+        )
+    session_id, state = log.session_id, read_state(log)
     question = f'Erase {session_id} ("{state.label}", {counted(state.total, "message")}) for good?'
     if not (yes or confirm(question)):
         raise LongtalkError(
@@ -89,7 +98,7 @@ def delete(screen: Screen, settings: Settings, session_id: str, yes: bool) -> No
 
 def _hit_as_json(hit: Excerpt) -> dict[str, object]:
     place = {"session_id": hit.session_id, "id": hit.message_id, "time": hit.time}
-    return place | {"role": hit.role, "excerpt": hit.text, "spans": hit.spans}
+    return place | {"role": hit.role, "excerpt": hit.text, "spans": hit.spans, "title": hit.title}
 
 
 COMMANDS = [sessions, show, search, delete]

@@ -29,7 +29,8 @@ _FORMATS_BY_SUFFIX = {".json": "langchain", ".jsonl": "lossless"}
 @with_settings(STORE_OPTIONS)
 def import_(screen: Screen, settings: Settings, source: str, as_json: bool) -> None:
     """Read LangChain, OpenAI, ChatGPT or Claude histories, or a backup."""
-    from longtalk.app.cli.sessions import Sessions, counted, print_json
+    from longtalk.app.cli.sessions import Sessions, print_json
+    from longtalk.app.cli.wording import counted
     from longtalk.util.formats.importing import import_sessions
 
     if settings.storage == "memory":
@@ -84,7 +85,7 @@ def export(
 
 def _export_all(screen: Screen, backend: Backend, form: str, output: str | None) -> None:
     """Fails unless it is whole, since nobody reads the warnings of a nightly backup."""
-    from longtalk.app.cli.sessions import counted
+    from longtalk.app.cli.wording import counted
     from longtalk.util.backends import warn_of_user_folders
     from longtalk.util.backends.file.backend import FileBackend
 

@@ -40,6 +40,10 @@ class Choice:
     detail: str = ""
 
 
+def can_pick() -> bool:
+    return sys.stdin.isatty() and (sys.stdout.isatty() or sys.stderr.isatty()) and not is_dumb_terminal()
+
+
 def pick(choices: Sequence[Choice], preview: Callable[[Choice], str], query: str = "") -> Choice | None:
     """Let the user choose, and return None if they cancel. The screen is left as it was.
 
@@ -48,7 +52,7 @@ def pick(choices: Sequence[Choice], preview: Callable[[Choice], str], query: str
         preview: Gives the plain text to show for a row. It is called once, when the row is first marked.
         query: What the filter holds at the start.
     """
-    if not (sys.stdin.isatty() and (sys.stdout.isatty() or sys.stderr.isatty())) or is_dumb_terminal():
+    if not can_pick():
         raise UsageError("Choosing from a list needs a terminal. Give a title or an id instead.")
     return _Picker(choices, preview, query).run()
 

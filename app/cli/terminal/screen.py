@@ -54,6 +54,14 @@ class Screen:
     def error(self, text: str) -> None:
         self._aside(f"Error: {text}", "red")
 
+    def notice(self, text: str, level: str) -> None:
+        """A warning stays. Anything less is word of work under way, and shows only while that lasts."""
+        if level != "info":
+            self.warn(text)
+        elif not OpenPrompt.current:
+            self._activity.status = text
+            self._display.refresh_soon()
+
     def markdown(self, text: str) -> None:
         self._make_way()
         message = self._new_reply()
@@ -137,13 +145,10 @@ class Screen:
             self._settle()
 
     def _show_notice(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            self.warn(record.getMessage())
-        elif progress := getattr(record, "progress", None):
+        if progress := getattr(record, "progress", None):
             self._show_progress(*progress)
-        elif not OpenPrompt.current:
-            self._activity.status = record.getMessage()
-            self._display.refresh_soon()
+        elif not getattr(record, "delivered", False):  # a turn's own notices come through its callbacks
+            self.notice(record.getMessage(), record.levelname.lower())
 
     def _show_progress(self, task: str, done: int, total: int) -> None:
         share = done / total if done < total else 1.0

@@ -96,7 +96,7 @@ COMMANDS = [
     Command("/attach PATH", "Add a text or an image to the next message", setup.attach),
     Command("/sessions", "List the latest sessions", sessions.list_latest),
     Command("/new", "Start another session", sessions.new),
-    Command("/resume [ID]", "Switch to that id or title, or to the session before", sessions.resume),
+    Command("/resume [ID]", "Switch to that id or title, or pick from a list", sessions.resume),
     Command("/search TEXT", "Find text in all sessions", sessions.search),
     Command("/rename TITLE", "Give this session a title", sessions.rename),
     Command("/fork [ID]", "Go on in a copy of this session", sessions.fork),

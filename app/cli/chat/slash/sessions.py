@@ -20,14 +20,22 @@ def new(chat: Chat, _: str) -> None:
 
 
 def resume(chat: Chat, wanted: str) -> None:
-    sessions = chat.sessions.latest()
-    if not wanted:
-        wanted = next((each.id for each in sessions if each.id != chat.log.session_id), "")
-    elif all(each.id != wanted for each in sessions):
-        wanted = next((each.id for each in sessions if each.title.casefold() == wanted.casefold()), wanted)
-    if not wanted:
-        raise UsageError("There is no other session to resume.")
-    chat.open(chat.sessions.existing(wanted).session_id)
+    """In a terminal the user picks, unless just one session is meant. A script gets the latest."""
+    from longtalk.app.cli.terminal.picker import can_pick
+
+    ids = chat.sessions.named(unquoted(wanted)) if wanted else []
+    if len(ids) != 1:
+        sessions = [
+            each
+            for each in chat.sessions.latest()
+            if (each.id in ids if ids else each.id != chat.log.session_id)
+        ]
+        if not sessions:
+            raise UsageError("There is no other session to resume.")
+        if not (chosen := chat.sessions.pick(sessions) if can_pick() else sessions[0].id):
+            return
+        ids = [chosen]
+    chat.open(ids[0])
     replay(chat.screen, chat.log)
 
 

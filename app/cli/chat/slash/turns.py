@@ -3,7 +3,7 @@
 import shlex
 
 from longtalk.app.cli.chat.chat import Chat
-from longtalk.app.cli.sessions import counted
+from longtalk.app.cli.wording import counted
 
 
 def undo(chat: Chat, _: str) -> None:

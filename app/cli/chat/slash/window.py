@@ -3,7 +3,7 @@
 from longtalk.app.cli.chat import context
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.chat.slash.arguments import take_flag
-from longtalk.app.cli.sessions import counted
+from longtalk.app.cli.wording import counted
 
 
 def show_context(chat: Chat, argument: str) -> None:

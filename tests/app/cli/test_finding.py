@@ -1,0 +1,86 @@
+"""Finding a chat again: by title, by date, and in the picker."""
+
+import pytest
+
+from longtalk import create_history, open_history
+from tests.support.command import COMMAND, sent
+from tests.support.messages import texts
+from tests.support.terminal import Terminal
+
+
+@pytest.fixture(autouse=True)
+def chats():
+    create_history([("human", "红烧肉怎么做"), ("ai", "小火慢炖。")], "file", "260301-aaaa")
+    create_history([("human", "Trip to Rome"), ("ai", "Go in May.")], "file", "260301-abbb")
+    create_history([("human", "Trip to Rome, again"), ("ai", "Take the train.")], "file", "260302-cccc")
+
+
+@pytest.mark.parametrize("command", ["show", "export"])
+@pytest.mark.parametrize(
+    ("wanted", "text"),
+    [
+        ("260301-aa", "慢炖"),
+        ("红烧肉怎么做", "慢炖"),
+        ("红烧…", "慢炖"),
+        ("trip  to ROME", "May"),
+        ("２６０３０２", "train"),
+    ],
+)
+def test_a_title_or_the_start_of_an_id_names_a_session(longtalk, command, wanted, text):
+    assert text in longtalk(command, wanted).out
+
+
+@pytest.mark.parametrize("wanted", ["260301", "Trip"])
+def test_a_name_that_fits_several_lists_them(longtalk, wanted):
+    status, out, err = longtalk("delete", wanted, stdin="y\n")
+    assert (status, out) == (1, "")
+    assert "2 sessions match" in err
+    assert "260301-abbb" in err
+
+
+@pytest.mark.parametrize("wanted", ["260301-aa", "红烧肉怎么做"])
+def test_delete_without_a_question_takes_only_a_whole_id(longtalk, wanted):
+    status, _, err = longtalk("delete", "-y", wanted)
+    assert (status, "'260301-aaaa'" in err) == (1, True)
+    assert open_history("file", "260301-aaaa").messages
+    assert "Deleted 260301-aaaa" in longtalk("delete", wanted, stdin="y\n").err
+
+
+def test_a_title_given_to_session_is_pointed_out_before_a_new_one_starts(longtalk, endpoint):
+    assert "--session 260301-abbb" in longtalk("--session", "trip to rome", "Hi").err
+    assert "May" not in sent(endpoint)
+    assert longtalk("--session", "another", "Hi").err == ""
+
+
+@pytest.mark.parametrize("since", ["03/01/2026", "2026-13-01", "soon", "", "9" * 30 + "d"])
+def test_a_date_that_cannot_be_read_for_certain_is_refused(longtalk, since):
+    status, _, err = longtalk("search", "train", "--since", since)
+    assert (status, "2026-03-01" in err) == (2, True)
+
+
+def test_the_picker_opens_a_chat_at_the_start_and_switches_within_it(endpoint):
+    with Terminal([*COMMAND, "-r"]) as chat:
+        chat.wait_for("Take the train.")
+        chat.type("红烧")
+        chat.wait_for("小火慢炖。")
+        chat.press("enter")
+        chat.send("要多久")
+        chat.wait_for("OK.")
+        chat.send("/resume")
+        chat.wait_for("Take the train.")
+        chat.press("down")
+        chat.wait_for("Go in May.")
+        chat.press("enter")
+        chat.wait_for("Resuming 260301-abbb")
+        chat.send("/resume")
+        chat.wait_for("Find:")
+        chat.press("ctrl-c")
+        chat.send("Why?")
+        chat.wait_until(lambda: len(endpoint.requests) == 2)
+    assert texts(open_history("file", "260301-aaaa").messages)[2] == "要多久"
+    assert texts(open_history("file", "260301-abbb").messages)[2] == "Why?"
+
+
+def test_the_picker_needs_a_terminal(longtalk, endpoint):
+    status, _, err = longtalk("-r", "Hi")
+    assert (status, "needs a terminal" in err, endpoint.requests) == (2, True, [])
