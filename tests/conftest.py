@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-_SETTINGS = ("_API_KEY", "MODEL_NAME", "LM_API_TOKEN")
+_SETTINGS = ("_API_KEY", "MODEL_NAME", "LM_API_TOKEN", "OLLAMA_HOST")
 
 pytest_plugins = ["tests.support.stores", "tests.support.command", "tests.support.clients"]
 

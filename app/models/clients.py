@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import openai
+from openai.types.chat import ChatCompletionChunk
 
 from longtalk.app.models.endpoint import OPENAI, Endpoint
 from longtalk.app.settings.presets import PRESETS
@@ -26,6 +27,28 @@ NEARBY_SILENCE_SECONDS = 1800
 _NO_KEY = "none"
 # GNOME writes socks:// for SOCKS 5, and Python reports a SOCKS proxy of Windows as socks4://.
 _UNREAD_SOCKS = re.compile("socks(4a?)?://")
+
+
+class _QuietChunk(ChatCompletionChunk):
+    """LangChain dumps each chunk, and pydantic would warn of each field that isn't as OpenAI's are."""
+
+    def model_dump(self, **options: Any) -> dict[str, Any]:
+        options["warnings"] = False
+        return super().model_dump(**options)
+
+
+class _QuietChunks:
+    def _process_response_data(self, *, cast_to: Any, **given: Any) -> Any:
+        kind = _QuietChunk if cast_to is ChatCompletionChunk else cast_to
+        return super()._process_response_data(cast_to=kind, **given)  # type: ignore[misc]
+
+
+class _Client(_QuietChunks, openai.OpenAI):
+    pass
+
+
+class _AsyncClient(_QuietChunks, openai.AsyncOpenAI):
+    pass
 
 
 def make_clients(endpoint: Endpoint) -> tuple[openai.OpenAI, openai.AsyncOpenAI]:
@@ -48,8 +71,8 @@ def make_clients(endpoint: Endpoint) -> tuple[openai.OpenAI, openai.AsyncOpenAI]
         "max_retries": 0,  # the chain retries, since it can tell a wait from an empty account
     }
     clients = (
-        openai.OpenAI(**options, http_client=http),
-        openai.AsyncOpenAI(**options, http_client=async_http),
+        _Client(**options, http_client=http),
+        _AsyncClient(**options, http_client=async_http),
     )
     weakref.finalize(clients[0], http.close)
     for client in clients:

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from longtalk.app.models.endpoint import EMBEDDED, resolve
+from longtalk.app.models.endpoint import EMBEDDED, resolve, unused_key_advice
 from longtalk.app.settings import Settings
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import LongtalkError
@@ -28,6 +28,8 @@ class Models:
         self._settings = settings
         self._window = None if name else settings.context_window
         self._chat = resolve(settings, name)
+        if not name and (advice := unused_key_advice(settings, self._chat)):
+            logger.warning("%s", advice)
         self._summary = resolve(settings, settings.summary_model) if settings.summary_model else None
         # Vectors are tied to their model, so /model doesn't move the embeddings.
         self._embedding = resolve(settings) if settings.embeddings not in (None, EMBEDDED) else None

@@ -1,18 +1,25 @@
 """`longtalk doctor`: what is in force, where it came from, and whether it works."""
 
 import time
+from typing import TYPE_CHECKING
 
 from longtalk.app.cli.line_files import always_pins
 from longtalk.app.cli.sessions import Sessions, print_json
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.cli.wording import counted
-from longtalk.app.models.endpoint import resolve
+from longtalk.app.models.endpoint import resolve, unused_key_advice
 from longtalk.app.settings import Settings, describe
 from longtalk.app.settings.places import config_file
 from longtalk.util._base.folders import data_folder, model_folder
-from longtalk.util.errors import LongtalkError
+from longtalk.util.errors import LongtalkError, ModelError, RequestRefusedError, ToolsRefusedError
+from longtalk.util.llm.reasoning import split_thinking
 from longtalk.util.log.erasing import delete_log
 from longtalk.util.log.protocol import new_session_id
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+    from longtalk.util.llm.models import Model
 
 
 def examine(screen: Screen, settings: Settings, as_json: bool) -> bool:
@@ -55,19 +62,51 @@ def _check_storage(screen: Screen, settings: Settings) -> str:
 
 def _check_model(screen: Screen, settings: Settings) -> str:
     from longtalk.app.models.connect import connect
-    from longtalk.app.reply import checked
-    from longtalk.util.llm.failures import explaining
     from longtalk.util.llm.limits import budget_for, context_window
 
     endpoint = resolve(settings)
     if endpoint.from_dotenv:
         screen.warn(endpoint.announcement)
+    if advice := unused_key_advice(settings, endpoint):
+        screen.warn(advice)
     model = connect(endpoint, settings.context_window)
     began = time.monotonic()
-    with explaining(model):
-        reply = checked(model.invoke("Reply with the one word: ready"))
+    answer, tools = _ask_with_tools(model, settings)
     window = context_window(model)
     return (
-        f"{endpoint.label_for(model)} answered {reply.text[:40]!r} in {time.monotonic() - began:.1f} s. "
-        f"Window: {f'{window:,}' if window else 'unknown'}; default budget: {budget_for(model):,}."
+        f"{endpoint.label_for(model)} answered {answer[:40]!r} in {time.monotonic() - began:.1f} s. "
+        f"Tools: {tools}; window: {f'{window:,}' if window else 'unknown'}; "
+        f"default budget: {budget_for(model):,}."
     )
+
+
+def _ask_with_tools(model: "BaseChatModel", settings: Settings) -> tuple[str, str]:
+    """The answer, and what became of the tools. None is ever run."""
+    from longtalk import Memory, file_tools
+
+    if not settings.tools or (model.profile or {}).get("tool_calling") is False:
+        return _ask(model, settings.stream), "not supported" if settings.tools else "off"
+    try:
+        offered = model.bind_tools([*file_tools(), *Memory([]).history_tools()])
+        return _ask(offered, settings.stream), "accepted"
+    except ToolsRefusedError:  # a chat goes on without them, too
+        return _ask(model, settings.stream), "not supported"
+    except RequestRefusedError as refusal:
+        _ask(model, settings.stream)
+        raise ModelError(f"It answers only without tools, so pass --no-tools. With them: {refusal}") from None
+
+
+def _ask(model: "Model", stream: bool) -> str:
+    """One request, as a turn sends it, but without the second tries that would hide a fault."""
+    from langchain_core.messages import HumanMessage, SystemMessage
+
+    from longtalk.app.chain import SYSTEM_PROMPT
+    from longtalk.app.reply import ask
+    from longtalk.util._base import sync
+
+    async def ignore(_: object) -> None:
+        pass
+
+    request = [SystemMessage(SYSTEM_PROMPT), HumanMessage("Reply with the one word: ready")]
+    reply = sync.run(ask(model, request, {}, ignore if stream else None, ignore))
+    return split_thinking(reply.text)[1].strip() or "with a tool call"

@@ -6,7 +6,6 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, message_chunk_to_message
 from langchain_core.messages.ai import add_ai_message_chunks
 
-from longtalk.app.settings.presets import PRESETS
 from tests.support.server import Call, Events, Failure, Reply
 
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object", "properties": {}}}}]
@@ -196,8 +195,7 @@ def test_a_name_that_openai_serves_by_another_api_stays_on_chat_completions(mode
 
 
 def test_openai_itself_keeps_its_routing_and_gets_no_foreign_reasoning(server, model_of):
-    model, codex = model_of(), model_of(name="gpt-5.3-codex")
-    model.dialect = codex.dialect = PRESETS["openai"].dialect
+    model, codex = model_of("azure"), model_of("azure", "gpt-5.3-codex")  # which speaks as OpenAI does
     thoughtful = AIMessage("A", additional_kwargs={"reasoning_content": "Hmm"})
     assert replayed(server, model, thoughtful) == {"role": "assistant", "content": "A"}
     server.pages["/v1/responses"] = Failure(400, "Reached the Responses API")

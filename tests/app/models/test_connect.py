@@ -1,7 +1,13 @@
 import asyncio
+import os
+import select
+import socket
+import socketserver
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -38,20 +44,57 @@ def test_a_local_server_is_asked_for_its_real_window(server, model_of, kind):
 
 
 def test_ollama_tells_of_a_model_that_is_not_loaded(server, model_of):
-    card = {"parameters": "stop x\nnum_ctx    8192", "capabilities": ["completion"]}
-    server.pages |= {"/api/ps": {"models": []}, "/api/show": card}
+    server.pages |= running(None) | card(parameters="stop x\nnum_ctx    8192", capabilities=["completion"])
     assert model_of("ollama").profile == {"max_input_tokens": 8192, "tool_calling": False}
 
 
-def test_ollama_is_made_to_load_a_model_whose_window_it_would_not_tell(server, model_of):
-    class Pages(dict):
-        def get(self, path, default):
-            if path == "/api/generate":
-                self["/api/ps"] = {"models": [{"name": "mock", "context_length": 32768}]}
-            return super().get(path, default)
+class Loading(dict):
+    """Pages of which one changes when another is asked for."""
 
-    server.pages = Pages({"/api/ps": {"models": []}, "/api/show": {"capabilities": ["tools"]}})
+    def __init__(self, trigger, loaded, pages):
+        super().__init__(pages)
+        self.trigger, self.loaded = trigger, loaded
+
+    def get(self, path, default):
+        self.update(self.loaded if path == self.trigger else {})
+        return super().get(path, default)
+
+
+def running(window):
+    return {"/api/ps": {"models": [{"name": "mock:latest", "context_length": window}] * bool(window)}}
+
+
+def card(**fields):
+    return {"/api/show": {"model_info": {"general.architecture": "a", "a.context_length": 40_000}, **fields}}
+
+
+@pytest.mark.parametrize("before", [None, 39_000], ids=["not loaded", "loaded by another client"])
+def test_ollamas_window_is_the_one_that_our_own_request_loads(server, model_of, before):
+    server.pages = Loading("/api/generate", running(32768), running(before) | card())
     assert model_of("ollama").profile["max_input_tokens"] == 32768
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"), [("mock", {"parameters": "num_ctx 99000"}), ("big:cloud", {}), ("big:9b-cloud", {})]
+)
+def test_the_trained_size_caps_num_ctx_and_is_a_cloud_models_window(server, model_of, name, fields):
+    server.pages |= running(None) | card(**fields)
+    assert model_of("ollama", name).profile["max_input_tokens"] == 40_000
+
+
+def test_a_stated_window_can_lower_ollamas_but_not_raise_it(server, caplog):
+    server.pages |= running(4096)
+    windows = [
+        connect(Endpoint("ollama", "mock", server.url), n).profile["max_input_tokens"] for n in (2000, 9000)
+    ]
+    assert (windows, caplog.text.count("OLLAMA_CONTEXT_LENGTH")) == ([2000, 4096], 1)
+
+
+@pytest.mark.parametrize(("trigger", "window"), [("/v1/completions", 6000), ("never", 4096)])
+def test_lm_studio_is_made_to_load_the_model_or_else_taken_at_its_smallest(server, model_of, trigger, window):
+    idle = {"/api/v1/models": {"models": [LOADED | {"loaded_instances": []}]}}
+    server.pages = Loading(trigger, SERVERS["lmstudio"], idle)
+    assert model_of("lmstudio", "m").profile["max_input_tokens"] == window
 
 
 def test_an_ollama_that_tells_nothing_is_taken_at_its_smallest(server, model_of):
@@ -134,6 +177,45 @@ def test_loopback_requests_pass_the_proxy_by(model_of, monkeypatch):
             monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
         assert model_of().invoke("Hi").text == "OK."
     assert proxy.headers == []
+
+
+class SocksProxy(socketserver.BaseRequestHandler):
+    """Notes the host that is asked for, and leads every connection to the mock."""
+
+    def handle(self):
+        self.request.recv(16)
+        self.request.sendall(b"\5\0")
+        self.server.hosts.append(self.request.recv(300)[5:-2].decode())
+        self.request.sendall(b"\5\0\0\1" + bytes(6))
+        with socket.create_connection(self.server.mock) as mock:
+            other = {self.request: mock, mock: self.request}
+            while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[source].sendall(data)
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "socks"])
+def test_a_socks_proxy_is_used(server, monkeypatch, scheme):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), SocksProxy) as proxy:
+        proxy.mock, proxy.hosts = ("127.0.0.1", urlsplit(server.url).port), []
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("all_proxy", f"{scheme}://127.0.0.1:{proxy.server_address[1]}")
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{proxy.server_address[1]}")
+        model = connect(Endpoint("deepseek", "m", "http://model.invalid/v1"))
+        replies = [model.invoke("Hi").text, asyncio.run(model.ainvoke("Hi")).text]
+        proxy.shutdown()
+    assert (replies, proxy.hosts) == (["OK."] * 2, ["model.invalid"] * 2)
+
+
+def test_azure_gets_its_version_after_the_path_and_the_key_in_its_own_header(server, monkeypatch):
+    path = "/openai/deployments/mine/chat/completions?api-version=2024-10-21"
+    server.pages[path] = {"choices": [{"message": {"role": "assistant", "content": "Hello"}}]}
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url.removesuffix("/v1") + path)
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    model = configured_model()
+    assert (model.model_name, model.invoke("Hi").text) == ("mine", "Hello")
+    assert server.headers[-1]["api-key"] == "secret"
 
 
 def test_a_proxy_that_cannot_be_used_is_one_line(monkeypatch):

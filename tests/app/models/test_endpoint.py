@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from longtalk.app.models.endpoint import Endpoint, resolve
+from longtalk.app.models.endpoint import Endpoint, resolve, unused_key_advice
 from longtalk.app.settings import load_settings
 from longtalk.app.settings.presets import PRESETS
 from longtalk.util.errors import UsageError
@@ -68,6 +68,37 @@ def test_another_name_keeps_the_server_unless_it_names_a_provider(endpoint):
     assert endpoint("b:8b", **given) == endpoint("ollama:b:8b", **given) == Endpoint("ollama", "b:8b", MINE)
     assert endpoint("deepseek:b", **given) == Endpoint("deepseek", "b", DEEPSEEK, "k")
     assert endpoint("local", **given).is_embedded
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("0.0.0.0", "http://localhost:11434/v1"),
+        (":8080", "http://localhost:8080/v1"),
+        ("gpu.invalid", "http://gpu.invalid:11434/v1"),
+        ("::1", "http://[::1]:11434/v1"),
+        ('"http://0.0.0.0:8080/"', "http://localhost:8080/v1"),
+        ("https://gpu.invalid/ollama", "https://gpu.invalid/ollama/v1"),
+    ],
+)
+def test_ollama_host_is_read_as_ollama_reads_it_unless_a_url_is_given(endpoint, host, url):
+    assert endpoint(model="ollama:m", OLLAMA_HOST=host).base_url == url
+    assert endpoint(config=f"model = 'ollama:m'\nbase_url = '{MINE}'").base_url == MINE
+
+
+def test_azure_is_known_by_its_domain_and_gets_its_own_key(endpoint):
+    chosen = endpoint(model="m", base_url="https://me.openai.azure.com/", AZURE_OPENAI_API_KEY="k")
+    assert chosen == Endpoint("openai", "m", "https://me.openai.azure.com/openai/v1", "k")
+    assert endpoint(base_url="https://me.openai.azure.com.theirs.invalid").key is None
+    with pytest.raises(UsageError, match="your account's address"):
+        endpoint(model="azure:m")
+
+
+def test_a_key_that_goes_unused_is_pointed_out_unless_the_embedded_model_was_chosen(endpoint):
+    chosen = endpoint(DEEPSEEK_API_KEY="secret")
+    advice = unused_key_advice(load_settings({}), chosen)
+    assert advice == "DEEPSEEK_API_KEY is set. To use it in place of the embedded model: -m deepseek"
+    assert unused_key_advice(load_settings({"model": "local"}), chosen) is None
 
 
 def test_a_providers_url_brings_its_dialect(endpoint):

@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_openai import ChatOpenAI
 
+from longtalk import create_chain
 from longtalk.app.models import clients
 from longtalk.app.models.connect import connect
 from longtalk.app.models.endpoint import Endpoint
@@ -19,11 +20,15 @@ from longtalk.util.errors import (
     EmptyReplyError,
     InternalServerError,
     ModelError,
+    PictureRefusedError,
     RequestRefusedError,
+    RequestTooHeavyError,
     ToolsRefusedError,
     TransientModelError,
 )
 from longtalk.util.llm.failures import check_reply, explain
+from longtalk.util.llm.limits import context_window
+from tests.support.messages import small_talk
 from tests.support.server import Call, Events, Failure, Reply
 
 
@@ -56,7 +61,52 @@ OVERFLOWS = {
     "glm, other words": (error(400, "Prompt exceeds max length"), None),
     "glm, in Chinese": (error(400, "Prompt 超长", code="1261"), None),
     "anthropic": (error(400, "prompt is too long: 9000 tokens > 8192 maximum"), 8192),
-    "anthropic, bytes": (error(413, "Request exceeds the maximum size", type="request_too_large"), None),
+    "anthropic, with the reply": (
+        error(400, "input length and `max_tokens` exceed context limit: 8000 + 1000 > 8192, decrease one"),
+        8192,
+    ),
+    "gemini, no brackets": (
+        error(400, "The input token count exceeds the maximum number of tokens allowed 8192."),
+        8192,
+    ),
+    "mistral": (
+        Failure(
+            400,
+            {"message": "Prompt contains 9000 tokens, too large for model with 8192 maximum context length"},
+        ),
+        8192,
+    ),
+    "xai": (
+        Failure(400, {"error": "This model's maximum prompt length is 8192 but the request has 9000"}),
+        8192,
+    ),
+    "together": (
+        error(400, "The input (9000 tokens) is longer than the model's context length (8192 tokens)."),
+        8192,
+    ),
+    "minimax": (error(400, "invalid params, context window exceeds limit (2013)"), None),
+    "bedrock": (Failure(400, {"message": "Input is too long for requested model."}), None),
+    "copilot": (error(400, "prompt token count of 9000 exceeds the limit of 8192"), 8192),
+    "cerebras": (
+        error(400, "Please reduce the length of the messages. Current length is 9000 while limit is 8192"),
+        8192,
+    ),
+    "groq": (error(400, "Please reduce the length of the messages or completion."), None),
+    "vllm, newer": (
+        error(400, "The prompt (length 9000) is longer than the maximum model length of 8192."),
+        8192,
+    ),
+    "sglang": (
+        error(400, "Requested token count exceeds the model's maximum context length of 8,192 tokens"),
+        8192,
+    ),
+    "tgi": (
+        Failure(
+            422,
+            {"error": "`inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000"},
+        ),
+        8192,
+    ),
     "gemini": (
         Failure(
             400,
@@ -128,6 +178,19 @@ def test_an_overflow_is_known_in_every_wording(server, model, failure, limit):
         assert (type(explained), explained.limit) == (ContextOverflowError, limit)
 
 
+@pytest.mark.parametrize("status", [413, 429], ids=["groq", "openai"])
+def test_a_request_above_a_minutes_tokens_is_made_smaller_but_says_nothing_of_the_window(
+    server, model, status
+):
+    def refuse(request):
+        words = f"Request too large on tokens per min (TPM): Limit 1,000, Requested {server.tokens(request)}."
+        return error(status, words, code="rate_limit_exceeded") if server.tokens(request) > 1000 else None
+
+    server.refuse = refuse
+    assert create_chain(model, small_talk(100)).invoke("Hi").text == "OK."
+    assert (len(server.rejections), context_window(model)) == (1, None)
+
+
 @pytest.mark.parametrize("failure", OUT_OF_CREDIT)
 def test_an_empty_account_is_not_worth_a_retry(server, model, failure):
     server.default = failure
@@ -160,6 +223,11 @@ def test_insufficient_quota_on_dashscope_means_wait(server, model_of):
         (error(400, "the valid range of max_tokens is [1, 8192]"), ModelError, "max_tokens."),
         (error(400, "Range of max_tokens should be [1, 8192]"), ModelError, "max_tokens."),
         (error(400, "max_tokens=9000 cannot be greater than max_model_len=8192"), ModelError, "max_tokens."),
+        (
+            error(413, "Request exceeds the maximum size", type="request_too_large"),
+            RequestTooHeavyError,
+            "--budget",
+        ),
         (error(400, "Something new"), RequestRefusedError, "400: Something new"),
         (error(400, "gemma3:1b does not support tools"), ToolsRefusedError, "--no-tools"),
         (error(404, "No endpoints found that support tool use."), ToolsRefusedError, "--no-tools"),
@@ -169,9 +237,9 @@ def test_insufficient_quota_on_dashscope_means_wait(server, model_of):
             "--no-tools",
         ),
         (error(500, "tools param requires --jinja flag"), ToolsRefusedError, "--no-tools"),
-        (error(500, "image input is not supported"), ContentRefusedError, "image"),
-        (error(400, "unknown variant `image_url`, expected `text`"), ContentRefusedError, "image"),
-        (error(400, "input content must be a string"), ContentRefusedError, "image"),
+        (error(500, "image input is not supported"), PictureRefusedError, "image"),
+        (error(400, "unknown variant `image_url`, expected `text`"), PictureRefusedError, "image"),
+        (error(400, "input content must be a string"), PictureRefusedError, "image"),
         (error(400, "Refused", code="data_inspection_failed"), ContentRefusedError, "another way"),
         (error(400, "Content Exists Risk"), ContentRefusedError, "another way"),
         (
