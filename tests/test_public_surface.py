@@ -34,6 +34,7 @@ NAMES = {
     "util.history": "FileSystemChatMessageHistory InMemoryChatMessageHistory create_history open_history "
     "History trim_history",
     "util.memory": "Memory Stats Strategy TurnLock Window",
+    "util.store": "Excerpt Page SessionInfo Store open_store",
     "util.middleware": "MemoryMiddleware",
     "util.recall.embeddings": "local_embeddings",
 }

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from longtalk.util.memory import Memory, Stats, Strategy, TurnLock, Window
     from longtalk.util.middleware import MemoryMiddleware as MemoryMiddleware
     from longtalk.util.recall.embeddings import local_embeddings
+    from longtalk.util.store import Excerpt, Page, SessionInfo, Store, open_store
 
 # MemoryMiddleware is public too. It needs an extra, so `import *` must not ask for it.
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "Chain",
     "ContentRefusedError",
     "ContextOverflowError",
+    "Excerpt",
     "FileSystemChatMessageHistory",
     "FormatError",
     "History",
@@ -54,9 +56,12 @@ __all__ = [
     "LongtalkError",
     "Memory",
     "ModelError",
+    "Page",
     "SessionBusyError",
+    "SessionInfo",
     "Stats",
     "StorageError",
+    "Store",
     "Strategy",
     "TransientModelError",
     "TurnLock",
@@ -68,6 +73,7 @@ __all__ = [
     "file_tools",
     "local_embeddings",
     "open_history",
+    "open_store",
     "run_agent",
     "trim_history",
 ]
@@ -75,6 +81,7 @@ __all__ = [
 # The modules that export them, lightest first, so that a name loads little more than it needs.
 _MODULES = (
     "util.errors",
+    "util.store",
     "app.models",
     "util.history",
     "util.memory",

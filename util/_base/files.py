@@ -6,7 +6,7 @@ from pathlib import Path
 
 from longtalk.util.errors import StorageError
 
-_BINARY = getattr(os, "O_BINARY", 0)
+BINARY = getattr(os, "O_BINARY", 0)
 
 
 class explained:
@@ -28,7 +28,7 @@ class explained:
 
 def open_private(path: Path, flags: int) -> int:
     """Open or create a file, and its folders, for the owner alone."""
-    flags |= os.O_CREAT | _BINARY
+    flags |= os.O_CREAT | BINARY
     try:
         return os.open(path, flags, 0o600)
     except FileNotFoundError:

@@ -1,22 +1,31 @@
 """The three places where logs are kept."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 
 from longtalk.util._base.folders import data_folder
 from longtalk.util._base.logging import logger
+from longtalk.util._base.secrets import mask_url
 from longtalk.util.errors import UsageError
-from longtalk.util.log.protocol import Backend, session_key
+from longtalk.util.log.protocol import Backend
 
 Location = str | os.PathLike[str] | None
 _USERS = "users"
 
 
-def open_backend(storage: str, location: Location = None) -> Backend:
+def open_backend(storage: str, location: Location = None, user_id: str | None = None) -> Backend:
+    backend = _open_root(storage, location)
+    return backend if user_id is None else backend.user(user_id)
+
+
+def _open_root(storage: str, location: Location) -> Backend:
     """Each store is imported only when it is asked for: SQLAlchemy is slow to load."""
     if storage == "memory":
         from longtalk.util.backends.memory import PROCESS_BACKEND
 
+        if location is not None:
+            _warn_of_unused_location(mask_url(str(location)))
         return PROCESS_BACKEND
     if storage == "file":
         from longtalk.util.backends.file.backend import FileBackend
@@ -42,13 +51,17 @@ def _log_folder(location: Location) -> Path:
     return Path(os.fspath(location) + (".d" if is_json_path(location) else "")).expanduser().absolute()
 
 
-def user_folder(location: Location, user_id: str) -> Path:
-    return _log_folder(location) / _USERS / f"{session_key(user_id)}.d"
-
-
 def warn_of_user_folders(folder: Path) -> None:
     """For whoever takes `folder` to hold every session."""
     if any(folder.glob(f"{_USERS}/*.d")):
         logger.warning(
             "Sessions with a user_id are not included. Give each folder in %s too.", folder / _USERS
         )
+
+
+@lru_cache(maxsize=16)
+def _warn_of_unused_location(location: str) -> None:
+    """This is no error, since a program may switch the storage alone. A server hears it only once."""
+    logger.warning(
+        "The storage is 'memory', so nothing is saved in %s. For that, use 'file' or 'sql'.", location
+    )

@@ -7,37 +7,71 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
 
-from longtalk.util.log.listing import describe
-from longtalk.util.log.protocol import SessionInfo, session_key
+from longtalk.util.log.listing import cursor_at, describe
+from longtalk.util.log.names import FACTS, UserKey, session_key, user_key
+from longtalk.util.log.protocol import SessionInfo
+from longtalk.util.log.reading import pick_from_each
 from longtalk.util.log.records import Record, decode, encode
 
-_stamps = itertools.count(1)
+_numbers = itertools.count(1)
 
 
 class MemoryBackend:
     index_path = None
 
-    def __init__(self) -> None:
+    def __init__(self, user_id: str | None = None, root: "MemoryBackend | None" = None) -> None:
+        self.user_id = user_id
+        self.root: MemoryBackend = root or self
+        self.number = next(_numbers)
+        self._users: dict[str, MemoryBackend] = {}
         self._logs: dict[str, MemoryLog] = {}
 
+    def user(self, user_id: str) -> "MemoryBackend":
+        user = self.root._users.setdefault(user_key(user_id), MemoryBackend(user_id, self.root))
+        if isinstance(user.user_id, UserKey):
+            user.user_id = user_id
+        return user
+
+    def users(self) -> list[str]:
+        users = list(self.root._users.values())
+        return sorted(
+            each.user_id for each in users if each.user_id and (each.stamps() or each.facts_log().stamp())
+        )
+
     def log(self, session_id: str) -> "MemoryLog":
-        return self._logs.setdefault(session_id, MemoryLog(self, session_id))
+        return self._log(session_id, session_key(session_id))
+
+    def facts_log(self) -> "MemoryLog":
+        return self._log(FACTS, FACTS)
 
     def logs(self) -> Iterator["MemoryLog"]:
-        return (log for log in list(self._logs.values()) if log.stamp())
+        return (log for log in list(self._logs.values()) if log.stamp() and log.key != FACTS)
 
-    def sessions(self) -> Iterator[SessionInfo]:
-        return filter(None, map(describe, self.logs()))
+    def stamps(self) -> dict[str, str]:
+        return {log.key: log.stamp() for log in self.logs()}
+
+    def log_at(self, key: str) -> "MemoryLog | None":
+        return log if (log := self._logs.get(key)) and log.stamp() else None
+
+    pick = pick_from_each
+
+    def sessions(self, limit: int | None = None, after: str | None = None) -> Iterator[SessionInfo]:
+        logs = {log.cursor: log for log in self.logs() if log.cursor and (not after or log.cursor < after)}
+        return filter(None, (describe(logs[cursor], cursor) for cursor in sorted(logs, reverse=True)[:limit]))
+
+    def _log(self, session_id: str, key: str) -> "MemoryLog":
+        return self._logs.get(key) or self._logs.setdefault(key, MemoryLog(self, session_id, key))
 
 
 class MemoryLog:
     """Holds encoded lines, as the other stores do, so that no caller can change what was stored."""
 
-    def __init__(self, backend: MemoryBackend, session_id: str) -> None:
+    def __init__(self, backend: MemoryBackend, session_id: str, key: str) -> None:
         self.backend = backend
         self.session_id = session_id
-        self.key = session_key(session_id)
-        self.place = f"session {session_id!r} in memory"
+        self.key = key
+        self.place = f"session {key} in memory store {backend.number}"
+        self.cursor = ""
         self._lines: list[tuple[int, bytes]] = []
         self._content: dict[str, bytes] = {}
         self._stamp = ""
@@ -69,7 +103,9 @@ class MemoryLog:
 
     def append(self, records: Sequence[Record]) -> str:
         self._lines += [(record.id, encode(record)) for record in records]
-        self._stamp = str(next(_stamps))
+        self._stamp = f"{next(_numbers):016x}"
+        if records:
+            self.cursor = cursor_at(records[-1].time, self._stamp)
         return self._stamp
 
     def put_content(self, ref: str, body: bytes) -> None:
@@ -82,8 +118,8 @@ class MemoryLog:
         return self._turn_lock.release if self._turn_lock.acquire(blocking=False) else None
 
     def clear(self) -> None:
-        self._lines, self._content = [], {}
-        self._stamp = self._stamp and str(next(_stamps))
+        self._lines, self._content, self.cursor = [], {}, ""
+        self._stamp = self._stamp and f"{next(_numbers):016x}"
 
     def delete(self) -> None:
         self._stamp = ""

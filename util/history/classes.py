@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 from weakref import WeakValueDictionary
 
-from longtalk.util.backends import Location, is_json_path, open_backend, user_folder
+from longtalk.util.backends import Location, is_json_path, open_backend
 from longtalk.util.backends.memory import MemoryBackend
 from longtalk.util.history.history import History
 from longtalk.util.history.langchain_file import adopt
@@ -24,10 +24,20 @@ class InMemoryChatMessageHistory(History):
     Args:
         messages: What it starts with, in any form that `add_messages` takes.
         session_id: With an id, the whole process shares the session. Without, it goes with this object.
+        user_id: Each user has sessions of their own, which last as long as the process.
     """
 
-    def __init__(self, messages: Iterable[MessageLike] = (), *, session_id: str | None = None) -> None:
-        if session_id is None:
+    def __init__(
+        self,
+        messages: Iterable[MessageLike] = (),
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+    ) -> None:
+        if user_id is not None:
+            user = open_backend("memory", user_id=user_id)
+            super().__init__(user.log(new_session_id() if session_id is None else session_id))
+        elif session_id is None:
             session_id = new_session_id()
             _nameless[session_id] = backend = MemoryBackend()
             super().__init__(backend.log(session_id))
@@ -36,7 +46,7 @@ class InMemoryChatMessageHistory(History):
         self.seed(messages)
 
     def _sibling(self, session_id: str | None) -> Self:
-        return type(self)(session_id=session_id)
+        return type(self)(session_id=session_id) if self.user_id is None else super()._sibling(session_id)
 
 
 class FileSystemChatMessageHistory(History):
@@ -53,7 +63,7 @@ class FileSystemChatMessageHistory(History):
     """
 
     def __init__(self, file_path: Location = None, session_id: str | None = None, user_id: str = "") -> None:
-        backend = open_backend("file", user_folder(file_path, user_id) if user_id else file_path)
+        backend = open_backend("file", file_path, user_id or None)
         super().__init__(backend.log(new_session_id() if session_id is None else session_id))
         if file_path is not None and is_json_path(file_path):
             adopt(Path(file_path).expanduser(), user_id, self.log)

@@ -1,10 +1,7 @@
 """The one factory for histories."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 
-from longtalk.util._base.logging import logger
-from longtalk.util._base.secrets import mask_url
 from longtalk.util.backends import Location, open_backend
 from longtalk.util.history.classes import FileSystemChatMessageHistory, InMemoryChatMessageHistory
 from longtalk.util.history.history import History
@@ -13,7 +10,11 @@ from longtalk.util.log.protocol import new_session_id
 
 
 def open_history(
-    storage: str = "memory", session_id: str | None = None, location: Location = None
+    storage: str = "memory",
+    session_id: str | None = None,
+    location: Location = None,
+    *,
+    user_id: str | None = None,
 ) -> History:
     """Open a session. Nothing is created until its first message is added.
 
@@ -24,16 +25,14 @@ def open_history(
         session_id: Any text of up to 4,096 characters. By default a new id.
         location: A folder for "file"; a SQLite file or a database URL for "sql". By default the `longtalk`
             command's own.
+        user_id: Whose session it is: any text. By default the unnamed user's.
     """
+    backend = open_backend(storage, location, user_id)
     if storage == "memory":
-        if location is not None:
-            _warn_of_unused_location(mask_url(str(location)))
-        return InMemoryChatMessageHistory(session_id=session_id)
+        return InMemoryChatMessageHistory(session_id=session_id, user_id=user_id)
     if storage == "file":
-        return FileSystemChatMessageHistory(file_path=location, session_id=session_id)
-    return History(
-        open_backend(storage, location).log(new_session_id() if session_id is None else session_id)
-    )
+        return FileSystemChatMessageHistory(location, session_id, user_id or "")
+    return History(backend.log(new_session_id() if session_id is None else session_id))
 
 
 def create_history(
@@ -41,6 +40,8 @@ def create_history(
     storage: str = "memory",
     session_id: str | None = None,
     location: Location = None,
+    *,
+    user_id: str | None = None,
 ) -> History:
     """Start a session with some messages. A session that has messages already is refused.
 
@@ -52,15 +53,8 @@ def create_history(
         storage: As for `open_history`.
         session_id: As for `open_history`.
         location: As for `open_history`.
+        user_id: As for `open_history`.
     """
-    history = open_history(storage, session_id, location)
+    history = open_history(storage, session_id, location, user_id=user_id)
     history.seed(messages)
     return history
-
-
-@lru_cache(maxsize=16)
-def _warn_of_unused_location(location: str) -> None:
-    """This is no error, since a program may switch the storage alone. A server hears it only once."""
-    logger.warning(
-        "The storage is 'memory', so nothing is saved in %s. For that, use 'file' or 'sql'.", location
-    )

@@ -24,7 +24,7 @@ from longtalk.util.log import hiding
 from longtalk.util.log.content import is_simple, make_record
 from longtalk.util.log.copying import copy_log
 from longtalk.util.log.erasing import clear_log
-from longtalk.util.log.protocol import Log, new_session_id
+from longtalk.util.log.protocol import Backend, Log, new_session_id
 from longtalk.util.log.reading import advance, read_state, visible_backwards
 from longtalk.util.log.records import NO_RECEIPT, Receipt, Record, StateKind, now
 from longtalk.util.log.state import Span, State
@@ -64,6 +64,16 @@ class History(BaseChatMessageHistory):
     def session_id(self) -> str:
         """The id that opens this session again."""
         return self.log.session_id
+
+    @property
+    def user_id(self) -> str | None:
+        """Whose session it is; None for the unnamed user."""
+        return self.log.backend.user_id
+
+    @property
+    def backend(self) -> Backend | None:
+        """Where the user's other sessions are. The mirror of a stock history has no such place."""
+        return self.log.backend
 
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]

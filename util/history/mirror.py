@@ -68,6 +68,10 @@ class Mirror(History):
         self.original = history
         self._mirrored: list[tuple[str, object]] = []
 
+    @property
+    def backend(self) -> None:
+        return None
+
     def refresh(self) -> None:
         with self._lock:
             messages = messages_of(self.original)

@@ -36,7 +36,9 @@ def uncleared(log: Log, state: State) -> State:
 
 def _with_lasting(earlier: State, state: State) -> State:
     """Going back in time neither changes the user's settings nor refunds tokens."""
-    return replace(earlier, **state.settings, usage=state.usage, workaround=state.workaround)
+    return replace(
+        earlier, **state.settings, usage=state.usage, workaround=state.workaround, erasures=state.erasures
+    )
 
 
 def _recounted(log: Log, state: State, before: int | None = None) -> State:

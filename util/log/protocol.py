@@ -1,27 +1,34 @@
 """What a backend must provide. Everything above it is written once, for all backends."""
 
-import hashlib
-import re
-import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from datetime import datetime
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from longtalk.util.errors import UsageError
+from longtalk.util.log.names import MAX_SESSION_ID as MAX_SESSION_ID
+from longtalk.util.log.names import new_session_id as new_session_id
+from longtalk.util.log.names import session_key as session_key
 from longtalk.util.log.records import ContentSource, Record
 
-MAX_SESSION_ID = 4096
 
-_PLAIN_ID = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")
+@dataclass(frozen=True)
+class SessionInfo:
+    """A session, as `Store.sessions` lists it.
 
+    Attributes:
+        id: What opens it, as in `store.history(id)`.
+        title: The title that it was given, or else how its first question begins.
+        updated: When it was last written to, in ISO 8601.
+        messages: How many it has, without the hidden ones.
+        cursor: Its place in the list. As `after`, it gives the sessions that follow.
+    """
 
-class SessionInfo(NamedTuple):
     id: str
     title: str
     updated: str
     messages: int
+    cursor: str = field(default="", compare=False, repr=False)
 
 
 class Log(ContentSource, Protocol):
@@ -64,29 +71,41 @@ class Log(ContentSource, Protocol):
 
 
 class Backend(Protocol):
-    """A place that holds sessions."""
+    """A place that holds sessions, seen as one user. Making one touches no storage."""
+
+    @property
+    def user_id(self) -> str | None:
+        """None for the unnamed user."""
+
+    @property
+    def root(self) -> "Backend":
+        """The same place, seen as the unnamed user."""
 
     @property
     def index_path(self) -> Path | None:
-        """The file for the search index of all its sessions; None keeps indexes in memory."""
+        """The file for the search index of this user's sessions; None keeps the index in memory."""
+
+    def user(self, user_id: str) -> "Backend":
+        """The same place, seen as that user."""
+
+    def users(self) -> list[str]:
+        """The ids of the named users who have anything stored, sorted."""
 
     def log(self, session_id: str) -> Log: ...
 
+    def facts_log(self) -> Log:
+        """The log of this user's facts. It is no session, and is never listed as one."""
+
     def logs(self) -> Iterator[Log]: ...
 
-    def sessions(self) -> Iterator[SessionInfo]:
-        """A line on each session that has records, in any order, without reading whole logs."""
+    def stamps(self) -> dict[str, str]:
+        """The `Log.stamp` of each session, by its key, from one query or one scan of a folder."""
 
+    def log_at(self, key: str) -> Log | None:
+        """The log of the session that has this key, if there is one."""
 
-def new_session_id() -> str:
-    return f"{datetime.now():%y%m%d}-{secrets.token_hex(4)}"
+    def pick(self, wanted: Mapping[str, Collection[int]]) -> Iterator[tuple[Log, Record]]:
+        """Records of many sessions, by key and id, in no order. A database takes few queries for them all."""
 
-
-def session_key(session_id: str) -> str:
-    """A name for the session that is safe on any file system, whatever its case rules or locale."""
-    if not isinstance(session_id, str) or not 0 < len(session_id) <= MAX_SESSION_ID:
-        raise UsageError(f"A session id is a text of 1 to {MAX_SESSION_ID} characters, such as 'dinner'.")
-    if _PLAIN_ID.fullmatch(session_id):
-        return session_id
-    hint = "-".join(re.findall("[a-z0-9]+", session_id.lower()))[:40] or "session"
-    return f"{hint}~{hashlib.sha256(session_id.encode(errors='surrogatepass')).hexdigest()[:20]}"
+    def sessions(self, limit: int | None = None, after: str | None = None) -> Iterator[SessionInfo]:
+        """The sessions that have records, last used first, from the cursor `after` on."""

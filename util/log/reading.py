@@ -1,10 +1,10 @@
 """Reading meaning out of a log: its state, and which of its messages are visible."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from longtalk.util.log.protocol import Log
+from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.records import Record
 from longtalk.util.log.state import State, Usage
 
@@ -67,6 +67,13 @@ def message_at(log: Log, record_id: int) -> Record | None:
 
 def messages_at(log: Log, ids: Collection[int]) -> dict[int, Record]:
     return {record.id: record for record in log.pick(ids) if not record.state}
+
+
+def pick_from_each(backend: Backend, wanted: Mapping[str, Collection[int]]) -> Iterator[tuple[Log, Record]]:
+    """`Backend.pick`, for a backend that gains nothing by asking for all at once."""
+    for key, ids in wanted.items():
+        if log := backend.log_at(key):
+            yield from ((log, record) for record in log.pick(ids))
 
 
 def opening_of(record: Record) -> str:

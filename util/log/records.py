@@ -143,7 +143,11 @@ def _langchain_messages() -> ModuleType:
 
 def now() -> str:
     """Local time with its offset, so that the date shown is the one the user lived."""
-    return datetime.now(_local_zone(int(clock() // 60))).isoformat(timespec="milliseconds")
+    return datetime.now(local_zone()).isoformat(timespec="milliseconds")
+
+
+def local_zone() -> tzinfo | None:
+    return _local_zone(int(clock() // 60))
 
 
 @lru_cache(maxsize=1)
@@ -208,9 +212,9 @@ def _is_reference(ref: object) -> bool:
     return isinstance(ref, str) and bool(REFERENCE.fullmatch(ref))
 
 
-def check_version(version: object, place: str) -> None:
-    if version != VERSION:
+def check_version(version: object, place: str, newest: int = VERSION) -> None:
+    if version not in range(1, newest + 1):
         raise StorageError(
-            f"{place} has format version {version!r}, and this longtalk reads version {VERSION}. "
+            f"{place} has format version {version!r}, and this longtalk reads up to version {newest}. "
             "Upgrade longtalk; nothing was changed."
         )

@@ -56,6 +56,8 @@ class State:
     title: str | None = None
     pins: tuple[str, ...] = ()
     origin: str | None = None  # the import or the endpoint that the session began with
+    unshared: bool = False  # the session is never recalled into another
+    client: dict[str, Any] = field(default_factory=dict)  # a program's own notes, such as the session's model
 
     # Which messages are visible. Undone ones are named by their `hide` record instead.
     floor: int = 0  # messages below this id were cleared or trimmed away
@@ -64,6 +66,7 @@ class State:
     counts: dict[str, int] = field(default_factory=dict)  # by role
     opening: str = ""  # how the first question begins
     withheld: tuple[Span, ...] = ()  # turns that a provider refused: kept, but never sent
+    erasures: int = 0  # rises with each erasure, so that whoever read the session before can tell
 
     # Where the window starts.
     start: int = 0
@@ -104,7 +107,11 @@ class State:
         return within(self.withheld, record_id)
 
     def to_json(self) -> dict[str, Any]:
-        groups = {group: {name: getattr(self, name) for name in names} for group, names in _GROUPS.items()}
+        values = vars(self)
+        groups = {
+            group: {name: values[name] for name in names if values[name] or name not in _OPTIONAL}
+            for group, names in _GROUPS.items()
+        }
         parts = {name: getattr(self, name) for name in _PARTS}
         return groups | {
             name: vars(part) for name, part in parts.items() if name in _ALWAYS or part != _PARTS[name]()
@@ -113,21 +120,23 @@ class State:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "State":
         """Raises KeyError, TypeError or ValueError on anything that `to_json` can't have written."""
-        values: dict[str, Any] = {}
-        for group, names in _GROUPS.items():
-            values |= _read_fields(
-                cls, {name: stored[group][name] for name in names if name in stored[group]}
-            )
-        for name, kind in _PARTS.items():
+        state = _EMPTY.changed(counts={}, client={})
+        values = vars(state)
+        for group, checks in _GROUP_CHECKS.items():
+            _read_fields(checks, stored[group], values)
+        for name, checks in _PART_CHECKS.items():
             if name in _ALWAYS or name in stored:
-                values[name] = kind(**_read_fields(kind, stored[name]))
-        return cls(**values)
+                part: object = object.__new__(_PARTS[name])
+                vars(part).update(vars(values[name]))
+                _read_fields(checks, stored[name], vars(part))
+                values[name] = part
+        return state
 
 
 # How the format groups the fields.
 _GROUPS = {
-    "state": ("system", "title", "pins", "origin"),
-    "view": ("floor", "cleared", "lead", "counts", "opening", "withheld"),
+    "state": ("system", "title", "pins", "origin", "unshared", "client"),
+    "view": ("floor", "cleared", "lead", "counts", "opening", "withheld", "erasures"),
     "cut": ("start", "shrunk", "limits"),
 }
 _PARTS: dict[str, type] = {
@@ -137,27 +146,48 @@ _PARTS: dict[str, type] = {
     "workaround": Workaround,
 }
 _ALWAYS = ("summary", "usage")  # release 1 takes a state without them for damaged
+_OPTIONAL = {"unshared", "client", "erasures"}  # written only when they are set
+_EMPTY = State()
 
 
 def within(spans: tuple[Span, ...], record_id: int) -> bool:
     return any(first <= record_id < end for first, end in spans)
 
 
-def _read_fields(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+def _read_fields(checks: dict[str, "_Check"], stored: Any, values: dict[str, Any]) -> None:
     """Passes over unknown fields: to take a record for damaged would bring back what it hides."""
-    types = kind.__annotations__
-    return {name: _checked(types[name], value) for name, value in dict(values).items() if name in types}
+    for name, value in dict.items(stored):
+        if check := checks.get(name):
+            values[name] = value if type(value) in check.plain else check.convert(value)
 
 
-def _checked(kind: Any, value: Any) -> Any:
-    if type(value) is kind:
-        return value
-    if isinstance(value, list) and get_origin(kind) is tuple:
-        items = get_args(kind)
-        items = items[:1] * len(value) if items[-1] is ... else items
-        return tuple(_checked(*pair) for pair in zip(items, value, strict=True))
-    if isinstance(value, dict) and get_origin(kind) is dict:
-        return {name: _checked(int, count) for name, count in value.items()}
-    if not isinstance(value, (int, float) if kind is float else kind):
-        raise TypeError(f"{value!r} is not {kind}")
-    return value
+class _Check:
+    """Reads a JSON value as a type. The type is taken apart once, as each opening of a session comes here."""
+
+    def __init__(self, kind: Any) -> None:
+        self._origin, arguments = get_origin(kind), get_args(kind)
+        self._repeats = ... in arguments
+        self._items = [_Check(each) for each in arguments if each not in (..., Any)]
+        self.plain: tuple[type, ...] = ()  # the types that are taken as they are
+        if kind == dict[str, Any]:
+            self.plain = (dict,)
+        elif self._origin not in (tuple, dict):
+            self.plain = (int, float) if kind is float else arguments or (kind,)
+
+    def convert(self, value: Any) -> Any:
+        if isinstance(value, self.plain):
+            return value
+        if self._origin is tuple and isinstance(value, list | tuple):
+            checks = self._items * len(value) if self._repeats else self._items
+            return tuple([check.convert(item) for check, item in zip(checks, value, strict=True)])
+        if self._origin is dict and isinstance(value, dict):
+            return {name: self._items[1].convert(item) for name, item in value.items()}
+        raise TypeError(f"{value!r} has the wrong type")
+
+
+_GROUP_CHECKS = {
+    group: {name: _Check(State.__annotations__[name]) for name in names} for group, names in _GROUPS.items()
+}
+_PART_CHECKS = {
+    part: {name: _Check(each) for name, each in kind.__annotations__.items()} for part, kind in _PARTS.items()
+}

@@ -25,7 +25,12 @@ def sessions(screen: Screen, settings: Settings, as_json: bool) -> None:
 
     stored = Sessions(screen, settings)
     if as_json:
-        print_json([each._asdict() for each in stored.latest()])
+        print_json(
+            [
+                {name: value for name, value in vars(each).items() if name != "cursor"}
+                for each in stored.latest()
+            ]
+        )
     else:
         stored.show_sessions()
 

@@ -194,7 +194,7 @@ def test_it_shares_a_database_with_an_application(place, tmp_path):
 @on_sql_stores
 def test_a_newer_schema_is_refused_and_left_untouched(place, tmp_path):
     (tmp_path / "chats").mkdir()
-    run(place, "CREATE TABLE longtalk_schema AS SELECT 2 AS version")
+    run(place, "CREATE TABLE longtalk_schema AS SELECT 3 AS version")
     files = {path: path.read_bytes() for path in tmp_path.glob("chats/*")}
     log = open_backend(*place).log("s")
     with statements() as seen:

@@ -2,15 +2,39 @@
 
 import io
 import os
+import re
 from itertools import chain
 from typing import BinaryIO
 
+from longtalk.util._base.files import BINARY
 from longtalk.util.log.listing import describe_quickly
 from longtalk.util.log.protocol import SessionInfo
 from longtalk.util.log.records import decode
 
 BLOCK = 32 * 1024
 _MARKER_SIGN = b',"head":{"state":{'
+_LAST_BLOCK = 4096
+_TIME = re.compile(rb'\n\{"id":[0-9]+,"time":"([-+:.0-9T]+)"')
+
+
+def last_write(place: str) -> tuple[str, int]:
+    """The time on the file's last line, if it is plain to see, and the file's own time in nanoseconds."""
+    descriptor = os.open(place, os.O_RDONLY | BINARY)
+    try:
+        status, size = os.fstat(descriptor), _LAST_BLOCK
+        while True:
+            offset = max(status.st_size - size, 0)
+            if offset or size > _LAST_BLOCK:
+                os.lseek(descriptor, offset, os.SEEK_SET)
+            tail = os.read(descriptor, size)
+            line_start = tail.rfind(b"\n", 0, -1)
+            if line_start >= 0 or not offset:
+                break
+            size *= 16
+    finally:
+        os.close(descriptor)
+    found = _TIME.match(tail, line_start) if tail.endswith(b"}\n") else None
+    return found[1].decode() if found else "", status.st_mtime_ns
 
 
 def open_to_list(place: str) -> BinaryIO:
@@ -20,7 +44,7 @@ def open_to_list(place: str) -> BinaryIO:
     return io.BytesIO(beginning) if len(beginning) < BLOCK else open(place, "rb")  # noqa: PTH123
 
 
-def describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo | None:
+def describe_file(session_id: str, file: BinaryIO, start: int, cursor: str) -> SessionInfo | None:
     """Finds the last marker by its bytes. Raises ValueError if the file needs a careful reading."""
     end, size = file.seek(0, os.SEEK_END), BLOCK
     while True:
@@ -36,8 +60,8 @@ def describe_file(session_id: str, file: BinaryIO, start: int) -> SessionInfo | 
     following = map(decode, lines)
     first, last = next(following), decode(lines[-1])
     if last.state:
-        return describe_quickly(session_id, last, (), last)
+        return describe_quickly(session_id, last, (), last, cursor)
     if last.id - first.id != len(lines) - 1 or not (first.state or first.id == 1):
         raise ValueError("the log was edited")
     marker = first if first.state else None
-    return describe_quickly(session_id, marker, chain([first], following), last)
+    return describe_quickly(session_id, marker, chain([first], following), last, cursor)

@@ -1,51 +1,52 @@
-"""Logs as rows in SQLite or PostgreSQL. Each row holds the line that a file would."""
+"""Logs as rows in SQLite or PostgreSQL. All users share the tables."""
 
 import json
-import secrets
-import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import (
-    Connection,
-    Executable,
-    String,
-    Table,
-    bindparam,
-    case,
-    delete,
-    func,
-    insert,
-    select,
-    update,
-)
+from sqlalchemy import bindparam, func, or_, select
 
-from longtalk.util._base.logging import logger
 from longtalk.util.backends import Location
-from longtalk.util.backends.sql import tables
+from longtalk.util.backends.sql import schema, tables
 from longtalk.util.backends.sql.database import Database
-from longtalk.util.backends.sql.dialects import Upsert, dialect_at
-from longtalk.util.backends.sql.lease import Lease, forget_expired
+from longtalk.util.backends.sql.dialects import dialect_at
+from longtalk.util.backends.sql.log import MOST_PICKED, SQLLog, row_key
 from longtalk.util.log.listing import describe, describe_quickly
-from longtalk.util.log.protocol import SessionInfo, session_key
-from longtalk.util.log.reading import opening_of
-from longtalk.util.log.records import Record, decode, encode
+from longtalk.util.log.names import FACTS, session_key, user_key, user_with_key
+from longtalk.util.log.protocol import SessionInfo
+from longtalk.util.log.records import Record, decode
 
-FIRST_PAGE, LARGEST_PAGE = 32, 1024
-MOST_PICKED = 500  # each id is a parameter, and an old SQLite takes 999
-BEYOND_ALL_IDS = 2**31
+LARGEST_LISTING = 4096
+BEYOND_ALL_CURSORS = "g"
 
-_key = bindparam("key", type_=String)
-_id = tables.records.c.id
-_lines = select(_id, tables.records.c.line).where(tables.records.c.session == _key).limit(bindparam("size"))
-_BEFORE = _lines.where(_id < bindparam("edge")).order_by(_id.desc())
-_AFTER = _lines.where(_id > bindparam("edge")).order_by(_id)
-_AMONG = _AFTER.where(_id.in_(bindparam("ids", expanding=True)))
-_ADD_RECORDS = insert(tables.records)
-_STAMP = select(tables.sessions.c.stamp).where(tables.sessions.c.session == _key)
-_CONTENT = select(tables.contents.c.body).filter_by(session=_key, ref=bindparam("ref"))
+_session, _record = tables.sessions.c, tables.records.c
+_IS_USERS = _session.user_key == bindparam("user")
+_STAMPS = select(_session.id, _session.stamp)
+_ID = select(_session.id).where(_session.session == bindparam("key"))
+_LINES = select(_session.id, _record.line).join(tables.records, _record.session == _session.session)
+_USERS_STAMPS = _STAMPS.where(_IS_USERS)
+_USERS = select(_session.user_key, func.max(_session.user_id)).group_by(_session.user_key)
+
+# Sessions, each with the lines of the three records that it points at.
+_POINTERS = {"last": _session.last_record, "marker": _session.last_marker, "question": _session.next_question}
+_DESCRIBED = select(
+    *(_session.session, _session.id, _session.last_marker, _session.next_question),
+    *(
+        select(_record.line).where(_record.session == _session.session, _record.id == pointer).label(name)
+        for name, pointer in _POINTERS.items()
+    ),
+)
+_NAMED = _DESCRIBED.where(_session.session.in_(bindparam("keys", expanding=True)))
+_LATEST = (
+    _DESCRIBED.add_columns(_session.place_in_list)
+    .where(_IS_USERS, _session.place_in_list < bindparam("after"))
+    .order_by(_session.place_in_list.desc())
+    .limit(bindparam("size"))
+)
 
 
 def open_sql_backend(location: Location = None) -> "SQLBackend":
@@ -54,198 +55,94 @@ def open_sql_backend(location: Location = None) -> "SQLBackend":
 
 
 class SQLBackend:
-    def __init__(self, database: Database) -> None:
+    def __init__(
+        self, database: Database, user_id: str | None = None, root: "SQLBackend | None" = None
+    ) -> None:
         self.database = database
+        self.user_id = user_id
+        self._root = root
+        self._user_key = "" if user_id is None else user_key(user_id)
+
+    @property
+    def root(self) -> "SQLBackend":
+        return self._root or self
 
     @property
     def index_path(self) -> Path:
-        return self.database.dialect.index_path
+        path = self.database.dialect.index_path
+        return path.with_name(f"{path.name}.users") / f"{self._user_key}.sqlite3" if self._user_key else path
 
-    def log(self, session_id: str) -> "SQLLog":
-        return SQLLog(self, session_id)
+    def user(self, user_id: str) -> "SQLBackend":
+        user_key(user_id)  # refuses None, which would open the unnamed user
+        return SQLBackend(self.database, user_id, self.root)
 
-    def logs(self) -> Iterator["SQLLog"]:
-        return (self.log(json.loads(row.id)) for row in self.database.rows(select(tables.sessions.c.id)))
+    def users(self) -> list[str]:
+        rows = self.database.rows(_USERS) if self.database.version() > 1 else ()
+        return sorted(
+            filter(None, (user_with_key(key, name and json.loads(name)) for key, name in rows if key))
+        )
 
-    def sessions(self) -> Iterator[SessionInfo]:
-        after = ""
-        while rows := self.database.rows(_listing(), after=after):
-            after = rows[-1].session
-            for row in rows:
-                session_id = json.loads(row.id)
-                try:
-                    marker = decode(row.marker or "") if row.last_marker else None
-                    questions = [decode(row.question or "")] if row.next_question else []
-                    yield describe_quickly(session_id, marker, questions, decode(row.last or ""))
-                except ValueError:
-                    yield from filter(None, [describe(self.log(session_id))])
+    def log(self, session_id: str) -> SQLLog:
+        return SQLLog(self, self.database, session_id, session_key(session_id))
 
+    def facts_log(self) -> SQLLog:
+        return SQLLog(self, self.database, FACTS, FACTS)
 
-class SQLLog:
-    def __init__(self, backend: SQLBackend, session_id: str) -> None:
-        self.backend = backend
-        self.session_id = session_id
-        self.key = session_key(session_id)
-        self._database = backend.database
-        self.place = f"session {self.key} in {backend.database.dialect.place}"
-        self._reported: set[int] = set()
-        self._turn = threading.Lock()  # one lease at a time, so that a write knows which to confirm
-        self._lease: Lease | None = None
-        self._erased = False
+    def logs(self) -> Iterator[SQLLog]:
+        return (self.log(session_id) for session_id, _ in self._stamps())
 
-    def stamp(self) -> str:
-        return "".join(row.stamp for row in self._database.rows(_STAMP, key=self.key))
+    def stamps(self) -> dict[str, str]:
+        return {session_key(session_id): stamp for session_id, stamp in self._stamps()}
 
-    def backwards(self, before: int | None = None) -> Iterator[Record]:
-        return self._paged(_BEFORE, BEYOND_ALL_IDS if before is None else before)
+    def log_at(self, key: str) -> SQLLog | None:
+        rows = self.database.rows(_ID, key=row_key(self._user_key, key))
+        return self.log(json.loads(rows[0].id)) if rows else None
 
-    def forwards(self, after: int = 0) -> Iterator[Record]:
-        return self._paged(_AFTER, after)
+    def pick(self, wanted: Mapping[str, Collection[int]]) -> Iterator[tuple[SQLLog, Record]]:
+        pairs = ((row_key(self._user_key, key), each) for key, ids in wanted.items() for each in set(ids))
+        log_of = cache(self.log)
+        while batch := list(islice(pairs, MOST_PICKED // 2)):
+            # SQLite would scan the whole table for a row-valued IN.
+            among = or_(*((_record.session == row) & (_record.id == each) for row, each in batch))
+            for session_id, line in self.database.rows(_LINES.where(among)):
+                log = log_of(json.loads(session_id))
+                with suppress(ValueError):
+                    yield log, decode(line, log)
 
-    def pick(self, ids: Collection[int]) -> Iterator[Record]:
-        wanted = sorted(set(ids))
-        for first in range(0, len(wanted), MOST_PICKED):
-            yield from self._paged(_AMONG, 0, LARGEST_PAGE, ids=wanted[first : first + MOST_PICKED])
+    def sessions(self, limit: int | None = None, after: str | None = None) -> Iterator[SessionInfo]:
+        listed = self._latest if self.database.version() > 1 else self._latest_of_version_1
+        found = listed(min(limit or LARGEST_LISTING, LARGEST_LISTING), after or BEYOND_ALL_CURSORS)
+        return islice(filter(None, (self._describe(row, cursor) for row, cursor in found)), limit)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with self._transaction() as connection:
-            self._erased = False
-            yield
-            erased = self._erased
-            if lease := self._lease:
-                lease.confirm(connection)
-        if erased:
-            self._database.scrub()
+    def _stamps(self) -> Iterator[tuple[str, str]]:
+        if self.database.version() > 1:
+            rows = self.database.rows(_USERS_STAMPS, user=self._user_key)
+        else:
+            rows = () if self._user_key else self.database.rows(_STAMPS)
+        return ((session_id, stamp) for name, stamp in rows if (session_id := json.loads(name)))
 
-    def append(self, records: Sequence[Record]) -> str:
-        if not records:
-            return self.stamp()
-        stamp = secrets.token_hex(8)
-        marker = max((record.id for record in records if record.state), default=0)
-        later = (record for record in records if record.id > marker)
-        session = {
-            "session": self.key,
-            "id": json.dumps(self.session_id),
-            "stamp": stamp,
-            "last_record": records[-1].id,
-            "last_marker": marker or None,
-            "next_question": next((record.id for record in later if opening_of(record)), None),
-        }
-        rows = [{"session": self.key, "id": each.id, "line": encode(each).decode()} for each in records]
-        with self._transaction() as connection:
-            self._set_aside_from(connection, records[0].id)
-            connection.execute(_ADD_RECORDS, rows)
-            connection.execute(_save_session(self._database.dialect.insert), session)
-        return stamp
-
-    def put_content(self, ref: str, body: bytes) -> None:
-        row = {"session": self.key, "ref": ref, "body": body.decode(errors="replace")}
-        with self._transaction() as connection:
-            connection.execute(self._database.dialect.insert(tables.contents).on_conflict_do_nothing(), row)
-
-    def get_content(self, ref: str) -> bytes | None:
-        rows = self._database.rows(_CONTENT, key=self.key, ref=ref)
-        return str(rows[0].body).encode() if rows else None
-
-    def try_lock_turn(self) -> Callable[[], None] | None:
-        if not self._turn.acquire(blocking=False):
-            return None
-        try:
-            lease = Lease(self._database, self.key)
-            self._lease = lease if lease.take() else None
-            return self._unlock_turn if self._lease else None
-        finally:
-            if not self._lease:
-                self._turn.release()
-
-    def clear(self) -> None:
-        emptied = update(tables.sessions).filter_by(session=self.key)
-        pointers = dict.fromkeys(("last_record", "last_marker", "next_question"))
-        with self._transaction() as connection:
-            for table in (tables.records, tables.contents):
-                self._erased |= connection.execute(delete(table).filter_by(session=self.key)).rowcount > 0
-            connection.execute(emptied.values(stamp=secrets.token_hex(8), **pointers))
-
-    def delete(self) -> None:
-        with self._transaction() as connection:
-            self.clear()
-            connection.execute(delete(tables.sessions).filter_by(session=self.key))
-            forget_expired(self._database, connection, self.key)
-
-    def _transaction(self) -> AbstractContextManager[Connection]:
-        return self._database.transaction(f"log {self.key}")
-
-    def _unlock_turn(self) -> None:
-        lease, self._lease = self._lease, None
-        if lease:
-            try:
-                lease.release()
-            finally:
-                self._turn.release()
-
-    def _paged(
-        self, query: Executable, edge: int, size: int = FIRST_PAGE, **values: object
-    ) -> Iterator[Record]:
-        """Each page is a query of its own, so a reader that pauses or stops holds no connection."""
+    def _latest(self, size: int, after: str) -> Iterator[tuple[Any, str]]:
         while True:
-            rows = self._database.rows(query, key=self.key, edge=edge, size=size, **values)
-            for record_id, line in rows:
-                try:
-                    yield decode(line, self)
-                except ValueError:
-                    self._report(record_id)
+            rows = self.database.rows(_LATEST, user=self._user_key, after=after, size=size)
+            yield from ((row, row.place_in_list) for row in rows)
             if len(rows) < size:
                 return
-            edge, size = rows[-1].id, min(size * 2, LARGEST_PAGE)
+            after = rows[-1].place_in_list
 
-    def _report(self, record_id: int) -> None:
-        if record_id not in self._reported:
-            self._reported.add(record_id)
-            logger.warning(
-                "Record %d of %s is damaged and was skipped. Mend or delete its row in %s.",
-                record_id,
-                self.place,
-                tables.records.name,
-            )
+    def _latest_of_version_1(self, size: int, after: str) -> Iterator[tuple[Any, str]]:
+        """Its tables have no users and no order. They stay so until the first write, which may never come."""
+        rows = () if self._user_key else self.database.rows(schema.LAST_LINES)
+        cursors = ((schema.cursor_of(row.line, row.stamp), row.session) for row in rows)
+        places = iter(sorted((place for place in cursors if place[0] < after), reverse=True))
+        while batch := list(islice(places, min(size, MOST_PICKED))):
+            found = {row.session: row for row in self.database.rows(_NAMED, keys=[key for _, key in batch])}
+            yield from ((found[key], cursor) for cursor, key in batch if key in found)
 
-    def _set_aside_from(self, connection: Connection, first_id: int) -> None:
-        """Ids go on from the last readable record, so damaged rows at the end would be in the way."""
-        for record_id, line in self._database.rows(
-            _AFTER, key=self.key, edge=first_id - 1, size=LARGEST_PAGE
-        ):
-            ref = f"damaged-{record_id}-{secrets.token_hex(4)}"
-            self.put_content(ref, line if isinstance(line, bytes) else line.encode())
-            connection.execute(delete(tables.records).filter_by(session=self.key, id=record_id))
-            logger.warning("A damaged record of %s was moved to %s as %s.", self.place, tables.contents, ref)
-
-
-@cache
-def _save_session(upsert: Callable[[Table], Upsert]) -> Executable:
-    statement = upsert(tables.sessions)
-    old, new = tables.sessions.c, statement.excluded
-    first_question = func.coalesce(old.next_question, new.next_question)
-    changes = {
-        "stamp": new.stamp,
-        "last_record": new.last_record,
-        "last_marker": func.coalesce(new.last_marker, old.last_marker),
-        "next_question": case((new.last_marker.is_(None), first_question), else_=new.next_question),
-    }
-    return statement.on_conflict_do_update(index_elements=[old.session], set_=changes)
-
-
-@cache
-def _listing() -> Executable:
-    """A page of sessions, each with the lines of the three records that it points at."""
-    session, record = tables.sessions.c, tables.records.c
-    pointers = {"last": session.last_record, "marker": session.last_marker, "question": session.next_question}
-    lines = [
-        select(record.line).where(record.session == session.session, record.id == pointer).label(name)
-        for name, pointer in pointers.items()
-    ]
-    return (
-        select(tables.sessions, *lines)
-        .where(session.session > bindparam("after"), session.last_record.is_not(None))
-        .order_by(session.session)
-        .limit(4 * LARGEST_PAGE)
-    )
+    def _describe(self, row: Any, cursor: str) -> SessionInfo | None:
+        session_id = json.loads(row.id)
+        try:
+            marker = decode(row.marker or "") if row.last_marker else None
+            questions = [decode(row.question or "")] if row.next_question else []
+            return describe_quickly(session_id, marker, questions, decode(row.last or ""), cursor)
+        except ValueError:
+            return describe(self.log(session_id), cursor)

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from sqlalchemy import Connection, Executable, func, insert, inspect, select
+from sqlalchemy import Connection, Executable
 from sqlalchemy.exc import SQLAlchemyError, StatementError
 
 from longtalk.util._base.logging import logger
 from longtalk.util._base.secrets import mask_secrets
 from longtalk.util.backends.sql.dialects import WAIT_SECONDS, SQLDialect
-from longtalk.util.backends.sql.tables import metadata, versions
+from longtalk.util.backends.sql.schema import read_version, upgrade
+from longtalk.util.backends.sql.tables import VERSION
 from longtalk.util.errors import SessionBusyError, StorageError
-from longtalk.util.log.records import VERSION, check_version
 
 # A server with a SQLite file for each user must not keep them all open.
 MOST_POOLS = 8
@@ -26,7 +26,7 @@ class _Pool:
     def __init__(self, dialect: SQLDialect) -> None:
         self.engine = dialect.create_engine()
         self.identity = dialect.identity()
-        self.has_schema = False
+        self.version = 0  # of the tables, as last seen
         self.writer = threading.RLock()
 
 
@@ -80,8 +80,21 @@ class Database:
                 return ()
             pool = self._pool()
             with pool.engine.connect() as connection:
-                pool.has_schema = pool.has_schema or self._has_schema(connection)
-                return connection.execute(query, values).all() if pool.has_schema else ()
+                pool.version = pool.version or read_version(connection, self.dialect.place)
+                return connection.execute(query, values).all() if pool.version else ()
+
+    def version(self) -> int:
+        """That of the tables; 0 if there are none. Reading leaves old ones as they are."""
+        if self.dialect.address in _process.transactions:
+            return VERSION
+        with self._explained("read"):
+            if self.dialect.identity() is None:
+                return 0
+            pool = self._pool()
+            if pool.version < VERSION:
+                with pool.engine.connect() as connection:
+                    pool.version = read_version(connection, self.dialect.place)
+            return pool.version
 
     @contextmanager
     def transaction(self, subject: str) -> Iterator[Connection]:
@@ -93,9 +106,9 @@ class Database:
                 return
             pool = self._pool()
             with self._queued(pool), pool.engine.connect() as connection:
-                if not pool.has_schema:
+                if pool.version < VERSION:
                     self._create_schema(connection)
-                    pool.has_schema = True
+                    pool.version = VERSION
                 self.dialect.begin(connection, subject)
                 transactions[address] = connection
                 try:
@@ -139,20 +152,14 @@ class Database:
         finally:
             lock.release()
 
-    def _has_schema(self, connection: Connection) -> bool:
-        if not inspect(connection).has_table(versions.name):
-            return False
-        check_version(connection.scalar(select(func.max(versions.c.version))), self.dialect.place)
-        return True
-
     def _create_schema(self, connection: Connection) -> None:
-        if self._has_schema(connection):
+        if read_version(connection, self.dialect.place) == VERSION:
             return
         self.dialect.prepare(connection)
         self.dialect.begin(connection, "the schema")
-        if not self._has_schema(connection):  # another process may have come first
-            metadata.create_all(connection, checkfirst=False)
-            connection.execute(insert(versions).values(version=VERSION))
+        # Another process may have come first.
+        if (version := read_version(connection, self.dialect.place)) < VERSION:
+            upgrade(connection, version)
         connection.exec_driver_sql("COMMIT")
 
     @contextmanager

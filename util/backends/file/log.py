@@ -1,0 +1,221 @@
+"""One session's log, as a JSON Lines file."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from longtalk.util._base import files
+from longtalk.util._base.logging import logger
+from longtalk.util.backends.file.format import (
+    SUFFIX,
+    claimed_id,
+    header,
+    id_of,
+    read_header,
+    record_in,
+    seek,
+    stamp_of,
+)
+from longtalk.util.backends.file.lines import find_line, lines_backwards, lines_forwards
+from longtalk.util.errors import SessionBusyError
+from longtalk.util.log.names import FACTS
+from longtalk.util.log.protocol import Backend
+from longtalk.util.log.records import REFERENCE, Record, decode, encode
+
+APPEND_WAIT_SECONDS = 60
+WORTH_A_SEEK = 16  # lines; reading past fewer is cheaper
+
+_OURS_BESIDE = re.compile(rf"{REFERENCE.pattern}\.json|torn-\d+\.txt")
+
+
+class Folder(Backend, Protocol):
+    """What a log needs of its backend."""
+
+    folder: Path
+
+    def name_user(self) -> None: ...
+
+
+class FileLog:
+    def __init__(self, backend: Folder, session_id: str, key: str) -> None:
+        self.backend = backend
+        self.session_id = session_id
+        self.key = key
+        self.place = f"{backend.folder}{os.sep}{key}{'.log' if key == FACTS else SUFFIX}"
+        self._reported: set[int] = set()
+        self._written = ""  # the stamp that our last append left: a file in that state needs no check
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(self.place)
+
+    @cached_property
+    def _beside(self) -> Path:
+        """The folder for the session's large content and torn lines."""
+        return self.backend.folder / f"{self.key}.d"
+
+    @cached_property
+    def _append_lock(self) -> Path:
+        return self.backend.folder / ".locks" / f"{self.key}.append"
+
+    @cached_property
+    def _turn_lock(self) -> Path:
+        return self._append_lock.with_suffix(".turn")
+
+    def stamp(self) -> str:
+        try:
+            return stamp_of(os.stat(self.place))  # noqa: PTH116
+        except FileNotFoundError:
+            return ""
+        except OSError:
+            with files.explained("read", self.path):
+                raise
+
+    def backwards(self, before: int | None = None) -> Iterator[Record]:
+        for file, start, end in self._opened():
+            end = end if before is None else seek(file, start, end, before)
+            yield from self._decoded(lines_backwards(file, start, end))
+
+    def forwards(self, after: int = 0) -> Iterator[Record]:
+        for file, start, end in self._opened():
+            start = seek(file, start, end, after + 1) if after > 0 else start
+            yield from self._decoded(lines_forwards(file, start, end))
+
+    def pick(self, ids: Collection[int]) -> Iterator[Record]:
+        for file, start, end in self._opened():
+            reached = None  # the id of the line just read
+            for wanted in sorted(set(ids)):
+                if reached is None or wanted - reached > WORTH_A_SEEK:
+                    file.seek(find_line(file, start, end, wanted, claimed_id))
+                    reached = wanted - 1
+                record = record_in(next(islice(file, wanted - reached - 1, None), b""), self)
+                reached = wanted
+                if record is None or record.id != wanted:  # the log is damaged or edited here
+                    record, reached = next(self.forwards(wanted - 1), None), None
+                if record and record.id == wanted:
+                    yield record
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        deadline = time.monotonic() + APPEND_WAIT_SECONDS
+        with files.explained("write", self.path):
+            while (lock := files.try_lock(self._append_lock)) is None:
+                if time.monotonic() > deadline:
+                    raise SessionBusyError(f"Another process keeps {self.path} locked. End it and try again.")
+                time.sleep(0.001)
+            try:
+                yield
+            finally:
+                files.unlock(lock)
+
+    def append(self, records: Sequence[Record]) -> str:
+        data = b"".join([encode(record) + b"\n" for record in records])
+        descriptor = files.open_private(self.path, os.O_RDWR | os.O_APPEND)
+        try:
+            status = os.fstat(descriptor)
+            size = status.st_size
+            if stamp_of(status) != self._written:
+                self.backend.name_user()
+                data = self._repair_end(descriptor) + data
+                size = os.lseek(descriptor, 0, os.SEEK_END)
+            try:
+                files.write_synced(descriptor, data)
+            except OSError:
+                os.ftruncate(descriptor, size)
+                raise
+            if os.utime in os.supports_fd:
+                # The system's own clock for files is too coarse to tell which session was written last.
+                with suppress(PermissionError):
+                    os.utime(descriptor, ns=(time.time_ns(),) * 2)
+            self._written = stamp_of(os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+        if not size:
+            files.sync_folder(self.backend.folder)
+        return self._written
+
+    def put_content(self, ref: str, body: bytes) -> None:
+        files.write_whole(self._beside / f"{ref}.json", body)
+
+    def get_content(self, ref: str) -> bytes | None:
+        with files.explained("read", self._beside), suppress(FileNotFoundError):
+            return (self._beside / f"{ref}.json").read_bytes()
+        return None
+
+    def try_lock_turn(self) -> Callable[[], None] | None:
+        with files.explained("write in", self.backend.folder):
+            lock = files.try_lock(self._turn_lock)
+        return None if lock is None else partial(files.unlock, lock)
+
+    def clear(self) -> None:
+        if self._is_ours():
+            files.write_whole(self.path, header(self.session_id))
+        self._erase_content()
+
+    def delete(self) -> None:
+        if self._is_ours():
+            self.path.unlink()
+        self._erase_content()
+        with suppress(OSError):  # Windows keeps a file that is open
+            self._turn_lock.unlink(missing_ok=True)
+            self._append_lock.unlink()
+
+    def _is_ours(self) -> bool:
+        """False if there is no file; an error if it is someone else's, which we must not erase."""
+        return bool(list(self._opened()))
+
+    def _erase_content(self) -> None:
+        """Only our own files: the session "conf" may lie beside someone's conf.d."""
+        for path in self._beside.glob("*"):
+            if _OURS_BESIDE.match(path.name):
+                path.unlink()
+        with suppress(OSError):
+            self._beside.rmdir()
+
+    def _opened(self) -> Iterator[tuple[BinaryIO, int, int]]:
+        """The file and the offsets between which its records lie: once, or never if it doesn't exist."""
+        with files.explained("read", self.path), suppress(FileNotFoundError), self.path.open("rb") as file:
+            yield file, read_header(file, self.place)[1], os.fstat(file.fileno()).st_size
+
+    def _decoded(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Record]:
+        for offset, line in lines:
+            try:
+                yield decode(line, self)
+            except ValueError:
+                # A last line without its newline is being written, or will be set aside.
+                if line.endswith(b"\n") and line.strip() and offset not in self._reported:
+                    self._reported.add(offset)
+                    logger.warning(
+                        "%s, line %d, is damaged and was skipped. Mend or delete it in an editor.",
+                        self.place,
+                        self._line_number(offset),
+                    )
+
+    def _line_number(self, offset: int) -> int:
+        with self.path.open("rb") as file:
+            return sum(1 for _ in lines_forwards(file, 0, offset)) + 1
+
+    def _repair_end(self, descriptor: int) -> bytes:
+        """Set a torn last line aside, and return what must be written before the next record."""
+        with os.fdopen(descriptor, "rb", closefd=False) as file:
+            file.seek(0)
+            start = read_header(file, self.place)[1]
+            offset, line = next(lines_backwards(file, 0, os.fstat(descriptor).st_size), (0, b""))
+        if not start and not offset and id_of(line) is None:
+            os.ftruncate(descriptor, 0)  # nothing, or a torn header
+            return header(self.session_id)
+        if line.endswith(b"\n"):
+            return b""
+        if offset < start or not line.strip() or id_of(line):
+            return b"\n"  # an editor dropped the last newline
+        torn = self._beside / f"torn-{time.time_ns()}.txt"
+        files.write_whole(torn, line)
+        os.ftruncate(descriptor, offset)
+        logger.warning("The last line of %s was never finished. It was moved to %s.", self.place, torn)
+        return b""
