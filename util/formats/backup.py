@@ -21,7 +21,7 @@ from longtalk.util.log.protocol import MAX_SESSION_ID, Log
 from longtalk.util.log.records import Record
 
 if TYPE_CHECKING:
-    from longtalk.util.formats.conversation import Skipped
+    from longtalk.util.formats.conversation import Reading, Skipped
 
 EXPORT_FORMAT = "longtalk-export"
 SPOOL_BYTES = 16 * 1024 * 1024
@@ -105,13 +105,13 @@ def is_header(value: Any) -> bool:
     return isinstance(value, dict) and value.get("format") in (EXPORT_FORMAT, records.FORMAT)
 
 
-def read(header: Any, stream: JsonStream, path: Path | None, skipped: "Skipped") -> Iterator[Backup]:
+def read(header: Any, stream: JsonStream, path: Path | None, reading: "Reading") -> Iterator[Backup]:
     """The sessions from `header` to the end of the stream. Each is good until the next is asked for."""
     while header is not None:
         with _new_backup(header, stream) as backup:
             is_raw = header["format"] == records.FORMAT
             beside = path.with_suffix(".d") if path and is_raw else None
-            last = _read_records(backup, stream, is_raw, beside, skipped)
+            last = _read_records(backup, stream, is_raw, beside, reading.skipped)
             if not is_raw and last != {"kind": "end", "records": len(backup)}:
                 raise stream.error(f"the export of {backup.session_id!r} lacks some lines. Export it again.")
             yield backup
@@ -136,6 +136,7 @@ def _read_records(
     """Fill `backup`, and return the line that ended it, if any."""
     last_id = 0
     while stream.peek():
+        stream.held, stream.any_size = (0, 0), True
         try:
             line = stream.value()
         except CutShortError:

@@ -1,23 +1,27 @@
 """A conversation in ChatGPT's export: a tree of messages, of which one branch is current."""
 
+import json
 import re
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
+from longtalk.util.formats.branches import ABANDONED, Node, current_branch
 from longtalk.util.formats.conversation import (
     ATTACHMENT,
     EMPTY_MESSAGE,
+    NOT_DIALOGUE,
     REASONING,
     Conversation,
+    Reading,
     Skipped,
     as_text,
-    branch,
     exported,
-    newest_leaf,
     role_name,
     skipping,
 )
+from longtalk.util.formats.memories import Memories
+from longtalk.util.formats.times import read_moment
 
 # A name that ChatGPT shows as a link is wrapped like a citation, but belongs to the sentence.
 _ENTITY = re.compile('\ue200entity\ue202\\["[^"\ue200]*",\\s*"([^"\ue200]*)"[^\ue200\ue201]*\ue201')
@@ -27,29 +31,78 @@ _NOT_DIALOGUE = {
     "reasoning_recap": REASONING,
     "user_editable_context": "custom instructions",
 }
+_FENCED = re.compile("```(.*)```", re.S)
 
 
-def read_conversation(fields: dict[str, Any], skipped: Skipped) -> Conversation:
-    key = fields.get("conversation_id") or fields.get("id")
+def read_conversation(fields: dict[str, Any], reading: Reading) -> Conversation:
+    key, skipped = fields.get("conversation_id") or fields.get("id"), reading.skipped
     conversation = exported("chatgpt", key, fields.get("title"), fields.get("create_time"))
-    nodes = {key: node for key, node in fields["mapping"].items() if isinstance(node, dict)}
-    said = {key: node["message"] for key, node in nodes.items() if isinstance(node.get("message"), dict)}
-    parents = {key: node.get("parent") for key, node in nodes.items()}
-    leaf: str | None = as_text(fields.get("current_node"))
-    if leaf not in nodes:
-        leaf = newest_leaf(parents, {key: said.get(key, {}).get("create_time") for key in nodes})
-
-    current = [said[key] for key in branch(parents, leaf) if key in said]
-    skipped["message on an abandoned branch"] += len(said) - len(current)
+    tree = {key: node for key, node in fields["mapping"].items() if isinstance(node, dict)}
+    said = {key: node["message"] for key, node in tree.items() if isinstance(node.get("message"), dict)}
+    nodes = [
+        Node(key, as_text(node.get("parent")), said.get(key, {}).get("create_time"))
+        for key, node in tree.items()
+    ]
+    path = (nodes[position].key for position in current_branch(nodes, as_text(fields.get("current_node"))))
+    current = [said[key] for key in path if key in said]
+    skipped[ABANDONED] += len(said) - len(current)
     for entry in current:
         with skipping(skipped, conversation.place):
-            if reason := _why_not_dialogue(entry):
+            _collect_memories(entry, reading.memories, read_moment(conversation.time))
+            if document := _canvas(entry) or _report(entry):
+                conversation.add(AIMessage(_without_citations(document)), entry.get("create_time"))
+            elif reason := _why_not_dialogue(entry):
                 skipped[reason] += 1
             elif (text := _text(entry, skipped)).strip():
                 conversation.add(_message(entry, text), entry.get("create_time"))
             else:
                 skipped[EMPTY_MESSAGE] += 1
     return conversation
+
+
+def _collect_memories(entry: dict[str, Any], memories: Memories, moment: float) -> None:
+    content = entry["content"]
+    given = (entry.get("metadata") or {}).get("user_context_message_data") or {}
+    # The content has the user's words too, but in a fence amid OpenAI's own.
+    fenced = (_FENCED.search(as_text(content.get(name))) for name in ("user_profile", "user_instructions"))
+    texts = [as_text(given.get(name)) for name in ("about_user_message", "about_model_message")]
+    texts = texts if any(texts) else [match[1] for match in fenced if match]
+    texts = texts or [as_text(content.get(name)) for name in ("user_profile", "user_instructions")]
+    memories.replace("ChatGPT's custom instructions", "\n".join(texts), moment)
+    memories.replace("ChatGPT's memory", as_text(content.get("model_set_context")), moment)
+    if entry.get("recipient") == "bio" and not (saved := _plain_text(entry)).lower().startswith("forget"):
+        memories.add("ChatGPT's memory", saved)
+
+
+def _canvas(entry: dict[str, Any]) -> str:
+    """A Canvas document, or the new text of an edit. Edits are patterns from a file, so none is run."""
+    if entry.get("recipient") not in ("canmore.create_textdoc", "canmore.update_textdoc"):
+        return ""
+    text = _plain_text(entry)
+    try:
+        call = json.loads(text, strict=False)
+        if "updates" in call:
+            return "\n\n".join(["[canvas, edited]", *(update["replacement"] for update in call["updates"])])
+        return f"[canvas: {call.get('name') or 'untitled'}]\n{call['content']}"
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):  # the model was cut off
+        return text and f"[canvas]\n{text}"
+
+
+def _report(entry: dict[str, Any]) -> str:
+    """A Deep Research report, which lies in the state of the widget that showed it."""
+    state = ((entry.get("metadata") or {}).get("chatgpt_sdk") or {}).get("widget_state")
+    try:
+        state = json.loads(state) if isinstance(state, str) else state
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+    report = state.get("report_message") if isinstance(state, dict) else None
+    return _plain_text(report) if isinstance(report, dict) else as_text(report)
+
+
+def _plain_text(entry: dict[str, Any]) -> str:
+    content = entry["content"]
+    parts = content if isinstance(content, str) else content.get("parts") or content.get("text")
+    return "\n\n".join(map(as_text, parts if isinstance(parts, list) else [parts]))
 
 
 def _why_not_dialogue(entry: dict[str, Any]) -> str | None:
@@ -61,7 +114,7 @@ def _why_not_dialogue(entry: dict[str, Any]) -> str | None:
     # Calls have no ids and any number of results, so no provider would take them as tool messages.
     if role_name(entry["author"]["role"]) == "tool" or role_name(entry.get("recipient")) not in ("", "all"):
         return "step of ChatGPT's own tools"
-    return None if kind in ("text", "multimodal_text", "code") else "content that is not dialogue"
+    return None if kind in ("text", "multimodal_text", "code") else NOT_DIALOGUE
 
 
 def _text(entry: dict[str, Any], skipped: Skipped) -> str:

@@ -6,51 +6,49 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langchain_core.messages.tool import ToolCall, tool_call
 
 from longtalk.util._base.json import to_json
+from longtalk.util.formats.branches import ABANDONED, Node, current_branch
 from longtalk.util.formats.conversation import (
     ATTACHMENT,
     EMPTY_MESSAGE,
     MALFORMED_MESSAGE,
+    NOT_DIALOGUE,
     REASONING,
     Conversation,
+    Reading,
     Skipped,
     as_text,
-    branch,
     exported,
-    newest_leaf,
     role_name,
     skipping,
 )
 from longtalk.util.log.records import text_of
 
 
-def read_conversation(fields: dict[str, Any], skipped: Skipped) -> Conversation:
+def read_conversation(fields: dict[str, Any], reading: Reading) -> Conversation:
+    skipped = reading.skipped
     conversation = exported("claude", fields.get("uuid"), fields.get("name"), fields.get("created_at"))
     listed = fields["chat_messages"] or []
     entries = [entry for entry in listed if isinstance(entry, dict)]
-    current = _newest_branch(entries)
+    nodes = [
+        Node(as_text(entry.get("uuid")), as_text(entry.get("parent_message_uuid")), entry.get("created_at"))
+        for entry in entries
+    ]
+    current = [entries[position] for position in current_branch(nodes)]
     skipped[MALFORMED_MESSAGE] += len(listed) - len(entries)
-    skipped["message on an abandoned branch"] += len(entries) - len(current)
+    skipped[ABANDONED] += len(entries) - len(current)
     for entry in current:
         with skipping(skipped, conversation.place):
-            if role_name(entry["sender"]) in ("human", "user"):
+            sender = role_name(entry["sender"])
+            if sender in ("human", "user"):
                 messages = _question(entry, skipped)
-            else:
+            elif sender == "assistant":
                 messages = _reply(entry, f"call_{len(conversation)}", skipped)
+            else:
+                raise ValueError("the sender is not known")
             skipped[EMPTY_MESSAGE] += not messages
             for message in messages:
                 conversation.add(message, entry.get("created_at"))
     return conversation
-
-
-def _newest_branch(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    by_key = {as_text(entry.get("uuid")): entry for entry in entries}
-    parents = {key: as_text(entry.get("parent_message_uuid")) for key, entry in by_key.items()}
-    if len(by_key) < len(entries) or not any(parent in by_key for parent in filter(None, parents.values())):
-        return entries  # older exports are a plain list
-    for previous, key in zip(by_key, list(by_key)[1:], strict=False):
-        parents[key] = parents[key] or previous
-    leaf = newest_leaf(parents, {key: entry.get("created_at") for key, entry in by_key.items()})
-    return [by_key[key] for key in branch(parents, leaf)]
 
 
 def _blocks(entry: dict[str, Any]) -> list[Any]:
@@ -101,7 +99,7 @@ def _reply(entry: dict[str, Any], id_prefix: str, skipped: Skipped) -> list[Base
             unanswered.remove(call)
             messages.append(_result(block, call))
         elif kind != "token_budget":
-            skipped[REASONING if kind == "thinking" else "content that is not dialogue"] += 1
+            skipped[REASONING if kind == "thinking" else NOT_DIALOGUE] += 1
     end_step()
     return messages
 

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from itertools import accumulate
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from longtalk.util._base.json import to_json
 from longtalk.util._base.logging import logger
+from longtalk.util.formats.memories import Memories
 from longtalk.util.history.history import History
 from longtalk.util.history.messages import MALFORMED
 from longtalk.util.log.protocol import Log
@@ -23,6 +24,7 @@ EMPTY = "empty conversation"
 EMPTY_MESSAGE = "empty message"
 MALFORMED_MESSAGE = "malformed message"
 REASONING = "model's reasoning"
+NOT_DIALOGUE = "content that is not dialogue"
 ATTACHMENT = "image or file (a note stands in its place)"
 
 LONGEST_TITLE = 200
@@ -30,20 +32,35 @@ MOST_PLACES_NAMED = 10
 
 
 @dataclass
+class Reading:
+    """What the user said about a source, and what its readers gather beside the conversations."""
+
+    speakers: Mapping[str, str] = field(default_factory=dict)  # roles, by the speaker's plain name
+    day_first: bool | None = None
+    skipped: Skipped = field(default_factory=Counter)
+    memories: Memories = field(default_factory=Memories)
+    problems: list[str] = field(default_factory=list)  # each makes the import fail, once the rest is in
+    strangers: list[str] = field(default_factory=list)  # speakers whose role is not known
+    example: list[str] = field(default_factory=list)  # the fields of an entry that was not understood
+
+
+@dataclass
 class Conversation:
     session_id: str  # the id that it would like
     origin: str  # what tells it from others of that id, and stays the same as it grows
     title: str | None = None
-    time: str | None = None  # for messages before the first that has a time
+    # Readers give times as the file spells them, and a `Calendar` turns those into ISO text.
+    time: Any = None  # for messages before the first that has a time
     messages: list[BaseMessage] = field(default_factory=list)
-    times: list[str | None] = field(default_factory=list)
+    times: list[Any] = field(default_factory=list)
+    former: tuple[str, str] | None = None  # the id and origin that release 1 gave it, if they differ
 
     def __len__(self) -> int:
         return len(self.messages)
 
     def add(self, message: BaseMessage, time: Any = None) -> None:
         self.messages.append(message)
-        self.times.append(read_time(time) or (self.times[-1] if self.times else None))
+        self.times.append(time)
 
     def place(self) -> str:
         """Where reading has got to, in words that find the spot in the source."""
@@ -76,7 +93,7 @@ class Conversation:
     def write(self, log: Log, start: int) -> None:
         """Append the messages from `start` on."""
         history = History(log)
-        times = [time or self.time for time in self.times]
+        times = list(accumulate([self.time, *self.times], lambda last, time: time or last))[1:]
         if next(log.backwards(), None) is None:
             title = " ".join((self.title or "").split())[:LONGEST_TITLE] or None
             history.amend("state", lambda state: replace(state, title=title, origin=self.origin), times[0])
@@ -91,7 +108,7 @@ def _what_was_said(role: str, data: Mapping[str, Any]) -> list[Any]:
 def exported(program: str, key: Any, title: Any, time: Any) -> Conversation:
     """A conversation from a chat service. Its own id is too long to type, so a short one stands for it."""
     origin = f"{program}:{key or short_hash([title, time], 32)}"
-    return Conversation(f"{program}-{short_hash(origin, 6)}", origin, as_text(title), read_time(time))
+    return Conversation(f"{program}-{short_hash(origin, 6)}", origin, as_text(title), time)
 
 
 def short_hash(value: Any, length: int) -> str:
@@ -104,41 +121,6 @@ def as_text(value: Any) -> str:
 
 def role_name(value: Any) -> str:
     return as_text(value).strip().lower()
-
-
-def read_time(value: Any) -> str | None:
-    """Local time from ISO text, or from seconds or milliseconds since 1970. None for anything else."""
-    try:
-        try:
-            seconds = float(value)
-        except ValueError:
-            time = datetime.fromisoformat(value.strip())
-        else:
-            time = datetime.fromtimestamp(seconds / 1000 if seconds > 1e11 else seconds, UTC)
-        return time.astimezone().isoformat(timespec="milliseconds") if 1970 < time.year < 3000 else None
-    except (ValueError, TypeError, OverflowError, OSError):
-        return None
-
-
-def branch(parents: Mapping[str, Any], leaf: Any) -> list[str]:
-    """The path from the root of a tree to `leaf`. A loop ends it."""
-    path: dict[str, None] = {}
-    while isinstance(leaf, str) and leaf in parents and leaf not in path:
-        path[leaf] = None
-        leaf = parents[leaf]
-    return list(path)[::-1]
-
-
-def newest_leaf(parents: Mapping[str, Any], times: Mapping[str, Any]) -> str | None:
-    """The end of the branch that was written last. Among equals, the later one in the file."""
-
-    def moment(key: str) -> float:
-        time = read_time(times[key])
-        return datetime.fromisoformat(time).timestamp() if time else 0
-
-    inner = set(map(as_text, parents.values()))
-    leaves = [key for key in parents if key not in inner] or list(parents)
-    return max(reversed(leaves), key=moment, default=None)
 
 
 @contextmanager

@@ -13,11 +13,16 @@ from longtalk.util.errors import FormatError
 
 MAX_DEPTH = 200
 MAX_VALUE_CHARS = 128_000_000
+# A value such as {} takes thirty times as much memory as text, so the count needs a limit of its own.
+MAX_VALUES = 3_000_000
+SHORT_CHARS = 500_000
+LONG = object()
 
 # Files joined with `cat` keep their byte order marks.
 _BLANK = re.compile("[ \t\r\n\ufeff]*")
 # A token that is cut in two, such as -Infinity or a pair of \u escapes, fails this near to the cut.
 _LONGEST_TOKEN = 16
+_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+"?')
 _parse = json.JSONDecoder().raw_decode
 
 
@@ -26,19 +31,21 @@ class CutShortError(FormatError):
 
 
 class JsonStream:
-    """A cursor in a text that holds any number of JSON values."""
+    """A cursor in a text that holds any number of JSON values.
+
+    `held` counts the characters and values that were read, and the limits apply to it. A caller that lets
+    go of what it has read sets it back. `any_size` lifts the limits on characters and on depth.
+    """
 
     def __init__(self, pieces: Iterator[str], name: str) -> None:
         self.name = name
+        self.held = (0, 0)
+        self.any_size = False
         self._pieces = pieces
         self._text = ""
         self._at = 0
-        # Of the text that was dropped: its length, its lines, and the length of its unfinished last line.
-        self._dropped = self._lines = self._columns = 0
-
-    @property
-    def offset(self) -> int:
-        return self._dropped + self._at
+        # Of the text that was dropped: its lines, and the length of its unfinished last line.
+        self._lines = self._columns = 0
 
     def peek(self) -> str:
         """The next character that isn't blank; empty at the end."""
@@ -49,13 +56,23 @@ class JsonStream:
 
     def value(self) -> Any:
         """The next value, whole."""
+        return self._value(None)
+
+    def short_value(self) -> Any:
+        """The next value; or, if it is long or broken, `LONG`, and the caller reads it in parts."""
+        return self._value(SHORT_CHARS)
+
+    def _value(self, most_chars: int | None) -> Any:
         self.peek()
         while True:
             try:
                 value, end = _parse(self._text, self._at)
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos < _LONGEST_TOKEN
-                if not (cut and self._read_on()):
+                is_long = most_chars and len(self._text) - self._at > most_chars
+                if is_long or not (cut and self._read_on()):
+                    if most_chars:
+                        return LONG
                     raise self._broken(error.msg, error.pos, cut) from error
             except RecursionError:
                 raise self._too_deep() from None
@@ -65,8 +82,14 @@ class JsonStream:
                 may_go_on = isinstance(value, int | float) and len(self._text) - end < _LONGEST_TOKEN
                 if not (may_go_on and self._read_on()):
                     break
-        if end - self._at > 2 * MAX_DEPTH and _is_too_deep(value):
+        if end - self._at > 2 * MAX_DEPTH:
+            count, depth = _measure(value)
+        else:
+            count, depth = self._text.count(",", self._at, end) + 1, 0
+        if depth > MAX_DEPTH and not self.any_size:
             raise self._too_deep()
+        self._check_size(end - self._at, count)
+        self.held = self.held[0] + end - self._at, self.held[1] + count
         self._at = end
         return value
 
@@ -83,10 +106,14 @@ class JsonStream:
             self._take(":")
             yield name
 
-    def check_size(self, start: int) -> None:
-        """For a caller that gathers one conversation from many values, since the offset `start`."""
-        if self.offset - start > MAX_VALUE_CHARS:
-            raise self._too_large()
+    def skip_to(self, line_start: str) -> None:
+        """Go on at the next line that begins with this text, or at the end."""
+        while (found := self._text.find(f"\n{line_start}", self._at)) < 0:
+            self._at = max(self._at, len(self._text) - len(line_start))
+            if not self._read_on():
+                found = len(self._text)
+                break
+        self._at = found
 
     def place(self) -> str:
         return self._place(self._at)
@@ -111,17 +138,18 @@ class JsonStream:
     def _read_on(self) -> bool:
         """At least double what is unread, so that a long value is parsed only a few times."""
         unread = len(self._text) - self._at
-        if unread > MAX_VALUE_CHARS:
-            raise self._too_large()
-        more, length = [], 0
+        # Counting outside strings is slow, so it waits until the quick count gives cause.
+        is_dense = _count_values(self._text, self._at) > MAX_VALUES
+        self._check_size(unread, _count_values(_STRING.sub("", self._text[self._at :])) if is_dense else 0)
+        more, length, values = [], 0, 0
         for piece in self._pieces:
             more.append(piece)
-            length += len(piece)
-            if length > min(unread, MAX_VALUE_CHARS - unread):
+            length, values = length + len(piece), values + _count_values(piece)
+            is_full = not self.any_size and length + unread > MAX_VALUE_CHARS
+            if length > unread or is_full or values > MAX_VALUES // 3:
                 break
         if length:
             self._lines, self._columns = self._position(self._at)
-            self._dropped += self._at
             self._text, self._at = "".join([self._text[self._at :], *more]), 0
         return bool(length)
 
@@ -144,19 +172,31 @@ class JsonStream:
     def _too_deep(self) -> FormatError:
         return self.error(f"nested more than {MAX_DEPTH} levels deep. Remove that entry.")
 
-    def _too_large(self) -> FormatError:
-        return self.error(f"one conversation has over {MAX_VALUE_CHARS:,} characters. Split or remove it.")
+    def _check_size(self, chars: int, values: int) -> None:
+        if self.held[0] + chars > MAX_VALUE_CHARS and not self.any_size:
+            excess = f"{MAX_VALUE_CHARS:,} characters"
+        elif self.held[1] + values > MAX_VALUES:
+            excess = f"{MAX_VALUES:,} values"
+        else:
+            return
+        raise self.error(f"one conversation or list of turns has over {excess}. Split or remove it.")
 
 
-def _is_too_deep(value: Any) -> bool:
-    level: list[Any] = [[value]]
-    for _ in range(MAX_DEPTH + 1):
+def _count_values(text: str, start: int = 0) -> int:
+    """At least the number of values in a piece of JSON."""
+    return sum(text.count(sign, start) for sign in ",[{")
+
+
+def _measure(value: Any) -> tuple[int, int]:
+    """How many values a value holds, and how deep they lie."""
+    count, depth = 1, 0
+    level = [value] if isinstance(value, dict | list) else []
+    while level:
+        count, depth = count + sum(map(len, level)), depth + 1
         level = [
             child
             for parent in level
             for child in (parent.values() if isinstance(parent, dict) else parent)
             if isinstance(child, (dict, list))
         ]
-        if not level:
-            return False
-    return True
+    return count, depth

@@ -17,8 +17,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from longtalk.util._base.logging import report_progress
 from longtalk.util._base.secrets import mask_secrets, mask_url
 from longtalk.util.errors import FormatError
-from longtalk.util.formats.conversation import Conversation, Skipped, read_time, skipping
+from longtalk.util.formats.conversation import Conversation, Skipped, skipping
 from longtalk.util.formats.sources import TASK, reading
+from longtalk.util.formats.times import read_time
 
 _COLUMNS = {"id", "session_id", "message"}
 _CONNECT_SECONDS = 10
@@ -88,7 +89,7 @@ def _history_tables(connection: sa.Connection, shown: str) -> list[str]:
     if not tables:
         raise FormatError(
             f"{shown} has no LangChain history: no table has the columns id, session_id and message. "
-            "To move longtalk's own sessions, import their lossless export."
+            "For longtalk's own sessions, import their backup; for llm's, what `llm logs -n 0 --json` prints."
         )
     return sorted(tables)
 

@@ -1,77 +1,84 @@
-"""A plain list of messages, in OpenAI's form or LangChain's."""
+"""Messages from dicts in OpenAI's form or LangChain's, with the ids that tie results to their calls."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from longtalk.util.formats.conversation import Conversation, Skipped, role_name, skipping
 from longtalk.util.history.messages import read_messages, read_stored_message
 
-_ROLES = {"model": "assistant", "bot": "assistant", "ai": "assistant", "human": "user"}
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _KEPT_FIELDS = ("name", "tool_call_id", "function_call", "reasoning_content", "refusal")
-_TIME_FIELDS = ("time", "timestamp", "created_at")
 
 
-def is_message(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    has_body = any(name in value for name in ("content", "data", "text", "tool_calls", "function_call"))
-    return has_body and ("role" in value or "type" in value)
-
-
-def add_messages(conversation: Conversation, forms: Iterable[Any], skipped: Skipped) -> Conversation:
-    for form in forms:
-        with skipping(skipped, conversation.place):
-            is_langchain = "type" in form and ("data" in form or "text" in form)
-            message = read_stored_message(form) if is_langchain else _read_openai(form)
-            conversation.add(message, next(filter(None, map(form.get, _TIME_FIELDS)), None))
-    return conversation
-
-
-def _read_openai(form: dict[str, Any]) -> BaseMessage:
-    if not is_message(form):
-        raise ValueError("not a message")
-    role = role_name(form.get("role") or form["type"])
-    role = _ROLES.get(role, role)
-    content = form.get("content", form.get("text"))
-    seed = {name: form[name] for name in _KEPT_FIELDS if form.get(name) is not None}
-    seed |= {"role": role, "content": _content(content)}
+def read_message(form: dict[str, Any]) -> BaseMessage:
+    """Raises one of `MALFORMED`. A result without an id gets an empty one, for `tie_results` to fill."""
+    if "type" in form:
+        if form["type"] == "tool" and not form["data"].get("tool_call_id"):
+            form = form | {"data": form["data"] | {"tool_call_id": ""}}
+        return read_stored_message(form)
+    role = "tool" if form["role"] == "function" and not form.get("name") else form["role"]
+    seed = {name: form[name] for name in _KEPT_FIELDS if form.get(name)}
+    seed |= {"role": role.lower(), "content": _content(form.get("content"))}
     if role not in _KNOWN_ROLES:
         seed["type"] = "chat"
+    elif role == "tool":
+        seed.setdefault("tool_call_id", "")
     elif role == "assistant":
-        calls = [_call(call) for call in form.get("tool_calls") or ()]
+        calls = form.get("tool_calls") or ()
+        calls = [_call(call) for call in ([calls] if isinstance(calls, dict) else calls)]
         seed["tool_calls"] = [call for call in calls if isinstance(call["args"], dict)]
         seed["invalid_tool_calls"] = [call for call in calls if not isinstance(call["args"], dict)]
+        seed["response_metadata"] = {"model_name": form["model"]} if form.get("model") else {}
     return read_messages([seed])[0][0]
 
 
+def tie_results(messages: list[BaseMessage]) -> None:
+    """Give ids to the calls and results that lack them. A result answers the first open call of its name."""
+    unanswered: list[Any] = []
+    for number, message in enumerate(messages):
+        if isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls):
+            calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+            for index, call in enumerate(calls):
+                call["id"] = call["id"] or f"call_{number}_{index}"
+            unanswered = calls
+        elif isinstance(message, ToolMessage):
+            if not message.tool_call_id:
+                named = [call for call in unanswered if call["name"] == message.name] or unanswered
+                message.tool_call_id = named[0]["id"] if named else f"call_{number}"
+            unanswered = [call for call in unanswered if call["id"] != message.tool_call_id]
+        elif message.type == "human":
+            unanswered = []
+
+
 def _content(content: Any) -> str | list[Any]:
-    if isinstance(content, list):
+    if isinstance(content, list) and all(isinstance(block, str) or _is_block(block) for block in content):
         return [_block(block) for block in content]
     if content is None or isinstance(content, str):
         return content or ""
-    return json.dumps(content, ensure_ascii=False)  # a tool's result that was never made text
+    return json.dumps(content, ensure_ascii=False)  # a number, or a tool's result that was never made text
+
+
+def _is_block(block: Any) -> bool:
+    return isinstance(block, dict) and any(name in block for name in ("type", "text", "value"))
 
 
 def _block(block: Any) -> Any:
     """Some training sets write `value` for `text`, and the Responses API has its own names for the type."""
     if isinstance(block, dict) and "text" not in block and isinstance(block.get("value"), str):
         return {"type": "text", "text": block["value"]}
-    if isinstance(block, dict) and block.get("type") in ("input_text", "output_text"):
+    if isinstance(block, dict) and block.get("type") in ("input_text", "output_text", None):
         return {"type": "text", "text": block["text"]}
     return block
 
 
 def _call(call: dict[str, Any]) -> dict[str, Any]:
     """Arguments that are not a JSON object stay as the text they were."""
-    function = call.get("function", call)
+    function = call.get("function") or call
     arguments = function.get("arguments", function.get("args")) or {}
     try:
         parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):
         parsed = None
     args = parsed if isinstance(parsed, dict) else str(arguments)
-    return {"id": call.get("id"), "name": function["name"], "args": args}
+    return {"id": str(call["id"]) if call.get("id") else None, "name": function["name"], "args": args}

@@ -6,6 +6,7 @@ run after an interruption are all one case: append what the session lacks.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, count
 
 from longtalk.util._base.logging import logger
@@ -26,6 +27,10 @@ class SessionChooser:
 
     def place(self, found: Conversation | Backup) -> tuple[Log, bool]:
         """The log that now holds all of `found`, and whether anything had to be written."""
+        if isinstance(found, Conversation) and found.former and found.former[0] in self._taken:
+            log = self._backend.log(found.former[0])
+            if replace(found, origin=found.former[1]).count_in(log) == len(found):
+                return log, False
         begun: dict[str, int] = {}
         for session_id in self._taken_ids(found):
             log = self._backend.log(session_id)

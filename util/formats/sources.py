@@ -1,12 +1,14 @@
-"""The documents in a file, a zip or a folder. They are only read; a zip is never unpacked."""
+"""The documents in a file, a zip or a folder. They are only read; only a zip inside a zip is unpacked."""
 
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from longtalk.util._base.encoding import decode_pieces
@@ -14,15 +16,18 @@ from longtalk.util._base.logging import report_progress
 from longtalk.util._base.secrets import mask_url
 from longtalk.util.backends import warn_of_user_folders
 from longtalk.util.errors import FormatError
-from longtalk.util.formats.conversation import read_time
+from longtalk.util.formats.times import read_time
 
 MAX_BYTES = 16 * 1000**3
 # Chats shrink about tenfold in a zip, and a bomb a thousandfold.
 MAX_RATIO = 500
+MOST_ZIPS_DEEP = 3
+MOST_INNER_ZIPS = 100
 PIECE_BYTES = 1024 * 1024
 TASK = "Importing"
 
 _EXPORT_NAME = re.compile(r"conversations([-_ ]\d+)?\.json", re.I)
+_MEMORIES_NAME = "memories.json"
 # These hold an account's details, and no conversation.
 _PRIVATE_NAMES = ("user.json", "users.json")
 
@@ -53,14 +58,15 @@ def begins_with(path: Path, magic: bytes) -> bool:
 
 def documents(path: Path) -> Generator[Document, None, None]:
     """Each document is good until the next is asked for."""
-    with reading(str(path)):
-        if path.is_dir():
-            yield from _documents(path, _in_folder(path))
-        elif begins_with(path, b"PK"):
-            with zipfile.ZipFile(path) as archive:
-                yield from _documents(path, _in_zip(path, archive))
-        else:
-            yield from _documents(path, [_on_disk(path)])
+    with reading(str(path)), ExitStack() as stack:
+        zips = _Zips(path, stack)
+        paths = _in_folder(path) if path.is_dir() else [path]
+        files = [
+            file
+            for each in paths
+            for file in (zips.files_in(each, str(each)) if begins_with(each, b"PK") else [_on_disk(each)])
+        ]
+        yield from _documents(path, files)
 
 
 @contextmanager
@@ -78,13 +84,10 @@ def reading(name: str) -> Iterator[None]:
 def _documents(source: Path, files: list[_File]) -> Iterator[Document]:
     if not files:
         raise FormatError(
-            f"{source} holds no conversations.json, nor any other JSON file. Name the export itself."
+            f"{source} holds no conversations.json, nor any other JSON file. Name the export itself; "
+            "in Google Takeout, choose JSON under Multiple formats."
         )
     total, done = sum(file.size for file in files), 0
-
-    def check(size: int) -> None:
-        if size > MAX_BYTES:
-            raise FormatError(f"{source} holds more than {MAX_BYTES // 1000**3} GB. Import it in parts.")
 
     def pieces(name: str, opened: IO[bytes]) -> Iterator[bytes]:
         nonlocal done
@@ -93,10 +96,10 @@ def _documents(source: Path, files: list[_File]) -> Iterator[Document]:
                 if done < total:
                     report_progress(TASK, done, total)
                 done += len(piece)
-                check(done)
+                _check_size(source, done)
                 yield piece
 
-    check(total)
+    _check_size(source, total)
     try:
         for file in files:
             with reading(file.name), file.open() as opened:
@@ -106,46 +109,92 @@ def _documents(source: Path, files: list[_File]) -> Iterator[Document]:
         report_progress(TASK, total, total)
 
 
+def _check_size(source: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise FormatError(f"{source} holds more than {MAX_BYTES // 1000**3} GB. Import it in parts.")
+
+
 def _on_disk(path: Path) -> _File:
     status = path.stat()
     time = read_time(status.st_mtime)
     return _File(str(path), path.stem, time, path, status.st_size, lambda: path.open("rb"))
 
 
-def _in_folder(folder: Path) -> list[_File]:
+def _in_folder(folder: Path) -> list[Path]:
     warn_of_user_folders(folder)
-    # Unzipping often puts one more folder around an export.
-    paths = [*folder.iterdir(), *folder.glob("*/conversations*.json")]
-    names = (path.relative_to(folder).as_posix() for path in paths if path.is_file())
-    return [_on_disk(folder / name) for name in _worth_reading(names)]
+
+    def names(*patterns: str) -> list[str]:
+        paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
+        return [path.relative_to(folder).as_posix() for path in paths]
+
+    # Unzipping often puts one more folder around an export, and Takeout's lies three deep.
+    chosen = _worth_reading(names("*", "*/conversations*.json", f"*/{_MEMORIES_NAME}"), with_zips=False)
+    if not chosen:
+        deeper = names("*", "*/*", "*/*/*", "*/*/*/*")
+        # A store's users are never pooled, and hidden folders belong to programs.
+        chosen = _worth_reading(name for name in deeper if not re.search(r"^users/|(^|/)\.", name))
+    return [folder / name for name in chosen]
 
 
-def _in_zip(path: Path, archive: zipfile.ZipFile) -> list[_File]:
-    files = []
-    for name in _worth_reading(archive.namelist()):
-        member = archive.getinfo(name)
-        shown = f"{name!r} in {path}"
-        # Python unpacks the other methods without a bound on memory.
-        if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise FormatError(f"{shown} is encrypted or unusually packed. Unzip it, and import the folder.")
-        if member.file_size > max(member.compress_size * MAX_RATIO, PIECE_BYTES):
+class _Zips:
+    """Opens the zips of one source. Those inside others count towards the same limits."""
+
+    def __init__(self, source: Path, stack: ExitStack) -> None:
+        self._source = source
+        self._stack = stack
+        self._unpacked: list[int] = []  # the size of each inner zip
+
+    def files_in(self, file: Path | IO[bytes], name: str, depth: int = 1, packing: float = 1) -> list[_File]:
+        """`packing` is how much the zips around this one have shrunk it."""
+        with reading(name):
+            archive = self._stack.enter_context(zipfile.ZipFile(file))
+        files = []
+        for member in map(archive.getinfo, _worth_reading(archive.namelist())):
+            shown = f"{member.filename!r} in {name}"
+            ratio = packing * member.file_size / max(member.compress_size, 1)
+            _check_member(member, ratio, shown)
+            if member.filename.lower().endswith(".zip"):
+                files += self.files_in(self._unpack(archive, member, shown, depth), shown, depth + 1, ratio)
+            else:
+                time = read_time("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*member.date_time))
+                stem = PurePosixPath(member.filename).stem
+                files.append(_File(shown, stem, time, None, member.file_size, partial(archive.open, member)))
+        return files
+
+    def _unpack(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo, shown: str, depth: int) -> IO[bytes]:
+        """A zip is read from its end, which a packed stream can reach only by starting over each time."""
+        self._unpacked.append(member.file_size)
+        _check_size(self._source, sum(self._unpacked))
+        if depth == MOST_ZIPS_DEEP or len(self._unpacked) > MOST_INNER_ZIPS:
             raise FormatError(
-                f"{shown} unpacks to over {MAX_RATIO} times its size, which is too large for a real export. "
-                "If you trust it, unzip it and import the folder."
+                f"{shown} is past the limit of {MOST_INNER_ZIPS} inner zips, {MOST_ZIPS_DEEP} deep. "
+                "Unzip it, and import the export itself."
             )
-        time = read_time("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*member.date_time))
-        stem = PurePosixPath(name).stem
-        files.append(_File(shown, stem, time, None, member.file_size, partial(archive.open, member)))
-    return files
+        copy = self._stack.enter_context(TemporaryFile())  # noqa: SIM115
+        with reading(shown), archive.open(member) as packed:
+            shutil.copyfileobj(packed, copy)
+        return copy
 
 
-def _worth_reading(names: Iterable[str]) -> list[str]:
-    """An export's conversations; failing those, every JSON file."""
+def _check_member(member: zipfile.ZipInfo, ratio: float, shown: str) -> None:
+    # Python unpacks the other methods without a bound on memory.
+    if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise FormatError(f"{shown} is encrypted or unusually packed. Unzip it, and import the folder.")
+    if ratio > MAX_RATIO and member.file_size > PIECE_BYTES:
+        raise FormatError(
+            f"{shown} unpacks to over {MAX_RATIO} times its size, which is too large for a real export. "
+            "If you trust it, unzip it and import the folder."
+        )
+
+
+def _worth_reading(names: Iterable[str], with_zips: bool = True) -> list[str]:
+    """An export's conversations and memories; failing those, every JSON file and zip."""
     bases = {name: re.split(r"[/\\]", name)[-1].lower() for name in names}
-    exports = [name for name, base in bases.items() if _EXPORT_NAME.fullmatch(base)]
-    others = [
+    if exports := [name for name, base in bases.items() if _EXPORT_NAME.fullmatch(base)]:
+        return sorted(exports) + [name for name, base in bases.items() if base == _MEMORIES_NAME]
+    endings = (".json", ".jsonl", ".ndjson", *[".zip"] * with_zips)
+    return sorted(
         name
         for name, base in bases.items()
-        if base.endswith((".json", ".jsonl")) and not base.startswith(".") and base not in _PRIVATE_NAMES
-    ]
-    return sorted(exports or others)
+        if base.endswith(endings) and not base.startswith(".") and base not in _PRIVATE_NAMES
+    )

@@ -15,9 +15,9 @@ def store(place):
 def bring(store, tmp_path):
     """Saves a value as a file (bytes as they are, anything else as JSON) and imports it."""
 
-    def bring(value, name="chat.json"):
+    def bring(value, name="chat.json", **options):
         path = tmp_path / name
         path.write_bytes(value if isinstance(value, bytes) else json.dumps(value).encode())
-        return import_sessions(str(path), store)
+        return import_sessions(str(path), store, **options)
 
     return bring

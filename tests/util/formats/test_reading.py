@@ -160,8 +160,6 @@ def lines(*values):
         (lines({"messages": openai("a")}, {"messages": openai("a", "b")}), [1, 2]),
         (lines(openai("a", "b"), openai("a")), [2, 1]),
         ([{"messages": openai("a")}, openai("c", "d")], [1, 2]),
-        (b"", []),
-        ([], []),
     ],
 )
 def test_lists_of_messages_come_in_many_wrappings(bring, content, sizes):
@@ -182,3 +180,51 @@ def test_odd_characters_and_numbers_survive(bring, store):
     bring(forms)
     assert texts_of(store, "chat") == ["half \ud83d, NUL \0 and \u2028"]
     assert bring(forms).unchanged == ["chat"]
+
+
+def chain_of(*nodes):
+    mapping = {str(index): each | {"parent": str(index - 1)} for index, each in enumerate(nodes)}
+    return chatgpt() | {"mapping": mapping, "current_node": str(len(nodes) - 1)}
+
+
+def test_canvas_documents_and_research_reports_are_kept(bring, store):
+    letter, edit = {"name": "Letter", "content": "Dear Sir"}, {"updates": [{"replacement": "Dear Madam"}]}
+    state = {"report_message": {"content": {"parts": ["# Ovens\ue200cite\ue202turn0\ue201"]}}}
+    tree = chain_of(
+        node(None, "assistant", json.dumps(letter), recipient="canmore.create_textdoc"),
+        node(None, "assistant", json.dumps(edit), recipient="canmore.update_textdoc"),
+        node(None, "assistant", '{"content": "cut o', recipient="canmore.create_textdoc"),
+        node(None, "tool", "", metadata={"chatgpt_sdk": {"widget_state": json.dumps(state)}}),
+    )
+    assert texts_of(store, bring([tree]).imported[0].id) == [
+        "[canvas: Letter]\nDear Sir",
+        "[canvas, edited]\n\nDear Madam",
+        '[canvas]\n{"content": "cut o',
+        "# Ovens",
+    ]
+
+
+def test_chatgpts_memories_and_newest_instructions_are_found(bring):
+    def instructed(text, time):
+        content = {"content_type": "user_editable_context", "user_profile": f"The user says:\n```{text}```"}
+        return chain_of(node(None, "user", content=content)) | {"id": text, "create_time": time}
+
+    saved = {"content_type": "model_editable_context", "model_set_context": "1. [2024-05-01]. Has a cat."}
+    remembering = chain_of(
+        node(None, "assistant", content=saved),
+        node(None, "assistant", "Is a nurse.", recipient="bio"),
+        node(None, "assistant", "Forget that the user runs.", recipient="bio"),
+    )
+    report = bring(
+        [instructed("I live in York.", MAY_2024 + 1), instructed("In Leeds.", MAY_2024), remembering]
+    )
+    assert report.memories == [
+        ("I live in York.", "ChatGPT's custom instructions"),
+        ("Has a cat.", "ChatGPT's memory"),
+        ("Is a nurse.", "ChatGPT's memory"),
+    ]
+
+
+def test_claudes_memory_is_found_without_its_headings(bring):
+    report = bring([{"conversations_memory": "**Work**\n\nAnn is a nurse.\n- 不吃花生。"}], "memories.json")
+    assert [each.text for each in report.memories] == ["Ann is a nurse.", "不吃花生。"]

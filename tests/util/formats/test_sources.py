@@ -46,6 +46,43 @@ def test_a_folder_of_histories_gives_a_session_for_each(store, tmp_path):
     assert [each.id for each in import_sessions(str(tmp_path), store).imported] == ["ann", "bob"]
 
 
+def test_an_export_is_found_in_a_zip_inside_a_zip(bring):
+    portal = {"User Online Activity/Conversations.zip": zipped(EXPORT), "Profile.json": '{"plan": "free"}'}
+    assert [each.messages for each in bring(zipped(portal)).imported] == [1, 1]
+
+
+def test_a_zip_that_the_user_once_uploaded_is_not_opened(bring):
+    assert len(bring(zipped(EXPORT | {"export/upload.zip": "not even a zip"})).imported) == 2
+
+
+def test_an_unzipped_takeout_is_found_deep_in_its_folder(store, tmp_path):
+    folder = tmp_path / "download" / "Takeout" / "My Activity" / "Gemini Apps"
+    folder.mkdir(parents=True)
+    (folder / "MyActivity.json").write_text(json.dumps(openai("a", "b")))
+    assert len(import_sessions(str(tmp_path / "download"), store).imported) == 1
+
+
+def test_a_broken_file_does_not_keep_the_others_out(bring, store):
+    with pytest.raises(FormatError, match=r"'a\.json'.*not valid JSON.*are kept \(1\)"):
+        bring(zipped({"a.json": "[{]", "b.json": json.dumps(openai("Hi"))}))
+    assert [log.session_id for log in store.logs()] == ["b"]
+
+
+@pytest.mark.parametrize("wrapping", ["[%s{}]", '{"messages": [%s{}]}', "[[%s{}]]", '{"mapping": [%s{}]}'])
+def test_a_flood_of_empty_objects_is_refused_before_its_end(bring, monkeypatch, wrapping):
+    monkeypatch.setattr(sources, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(jsonstream, "SHORT_CHARS", 1000)
+    monkeypatch.setattr(jsonstream, "MAX_VALUES", 3000)
+    with pytest.raises(FormatError, match="over 3,000 values"):
+        bring((wrapping % ("{}," * 10_000 + "never reached")).encode())
+
+
+def test_commas_in_a_text_are_not_values(bring, monkeypatch):
+    monkeypatch.setattr(sources, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(jsonstream, "MAX_VALUES", 3000)
+    assert bring(openai('"{},' * 10_000)).imported
+
+
 def test_names_in_a_zip_are_never_written_to(bring, tmp_path):
     assert bring(zipped({"../conversations.json": json.dumps([chatgpt("a")])})).imported
     assert not [*tmp_path.parent.glob("conversations.json"), *Path.cwd().iterdir()]
@@ -68,12 +105,20 @@ def test_progress_rises_to_its_end(bring, caplog, monkeypatch):
         (b'[{"role": "user", "content": "Hel', "cut short"),
         (b"Dear diary", "a JSON history should begin here"),
         (b'{"name": "package"}', "no conversation that longtalk knows"),
+        (b"", "only: empty conversation"),
+        (b"[]", "only: empty conversation"),
+        (b'{"log": [{"wer": "ich", "was": "Hallo"}]}', "fields 'wer', 'was'. A message needs a speaker"),
+        (b'[{"type": "note", "text": "Buy milk"}]', "fields 'type', 'text'"),
+        (b"<html><body>Prompted", "web page.*Takeout"),
         (b"\x89PNG\0\0\0\r" + bytes(range(256)), "binary"),
         (b"[" * 1_000_000, "more than 200 levels"),
         (b"[" * 300 + b"]" * 300, "more than 200 levels"),
         (b"[" + b"9" * 9999 + b"]", "number is too long"),
         (zipped(EXPORT)[:-30], "damaged or unfinished zip"),
         (zipped(EXPORT, zipfile.ZIP_BZIP2), "unusually packed"),
+        (zipped({"a.zip": zipped({"b.zip": zipped({"c.zip": zipped(EXPORT)})})}), "3 deep"),
+        (zipped({"a.zip": zipped({"a.json": " " * 5_000_000}, zipfile.ZIP_STORED)}), "500 times"),
+        (zipped({"a.zip": zipped(EXPORT)[:-30]}), r"'a\.zip' in .* is a damaged"),
         (zipped({"photo.png": ""}), "no conversations.json"),
         (zipped({"conversations.json": "[\n{]"}), r"'conversations\.json' in .*line 2"),
         (zipped({"conversations.json": " " * 5_000_000}), "500 times its size"),
@@ -102,6 +147,7 @@ def test_too_large_a_source_is_refused_before_it_is_read(bring, monkeypatch):
 def test_the_size_limit_is_on_a_conversation_not_on_the_file(bring, monkeypatch, large):
     monkeypatch.setattr(sources, "PIECE_BYTES", 100)
     monkeypatch.setattr(jsonstream, "MAX_VALUE_CHARS", 2000)
+    monkeypatch.setattr(jsonstream, "SHORT_CHARS", 100)
     many = {"conversations": [chatgpt("a", key=f"k{number}") for number in range(30)]}
     sessions = {"": {f"s{number}": langchain_js("a")[""]["s1"] for number in range(60)}}
     assert (len(bring(many).imported), len(bring(sessions).imported)) == (30, 60)

@@ -1,0 +1,94 @@
+"""Gemini in Google Takeout: a list of activities, newest first, each a question with its answer in HTML."""
+
+import os
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from langchain_core.messages import AIMessage, HumanMessage
+
+from longtalk.util._base.logging import logger
+from longtalk.util.formats.conversation import ATTACHMENT, Conversation, Skipped, as_text, exported, skipping
+from longtalk.util.formats.times import read_time
+
+# Takeout doesn't say which conversation a question was in, so a pause this long begins another.
+PAUSE = timedelta(minutes=30)
+# Fewer questions than this may begin alike by chance.
+LEAST_FOR_PREFIX = 3
+
+_PROMPTED = re.compile(r"Prompted\s")
+
+
+def is_activity(entry: Any) -> bool:
+    if not (isinstance(entry, dict) and "title" in entry and "time" in entry):
+        return False
+    return "safeHtmlItem" in entry or as_text(entry.get("header")).startswith(("Gemini", "Bard"))
+
+
+def read_conversations(entries: list[Any], skipped: Skipped) -> Iterator[Conversation]:
+    activities = [entry for entry in entries if is_activity(entry)]
+    prefix = _prefix({as_text(entry["title"]) for entry in activities if entry.get("safeHtmlItem")})
+    asked = [
+        entry
+        for entry in reversed(activities)
+        if entry.get("safeHtmlItem") or prefix.match(as_text(entry["title"]))
+    ]
+    skipped["activity that is not a question"] += len(entries) - len(asked)
+    conversation, last = None, None
+    for time, entry in sorted(((_moment(entry), entry) for entry in asked), key=lambda pair: pair[0]):
+        if conversation is None or last is None or time - last > PAUSE:
+            if conversation is not None:
+                yield conversation
+            conversation = exported("gemini", time.timestamp(), None, None)
+        last = time
+        with skipping(skipped, conversation.place):
+            _add_turn(conversation, entry, prefix, skipped)
+    if conversation is not None:
+        yield conversation
+
+
+def _moment(entry: dict[str, Any]) -> datetime:
+    return datetime.fromisoformat(read_time(entry["time"], day_first=False) or "1970-01-01T00:00Z")
+
+
+def _prefix(titles: set[str]) -> re.Pattern[str]:
+    """The word before each question, which is in the account's language."""
+    if len(titles) < LEAST_FOR_PREFIX or any(map(_PROMPTED.match, titles)):
+        return _PROMPTED
+    shared = re.match(r"[^:：]*[:：]\s*|.*\s", os.path.commonprefix(list(titles)))  # noqa: RUF071
+    if not shared:
+        return _PROMPTED
+    logger.warning(
+        "Every Gemini question begins with %r, which was taken for Google's label.", shared[0][:80]
+    )
+    return re.compile(re.escape(shared[0]))
+
+
+def _add_turn(
+    conversation: Conversation, entry: dict[str, Any], prefix: re.Pattern[str], skipped: Skipped
+) -> None:
+    label = prefix.match(entry["title"])
+    texts = [entry["title"][label.end() if label else 0 :]]
+    for file in entry.get("attachedFiles") or ():
+        skipped[ATTACHMENT] += 1
+        texts.append(f"[file not imported: {file.get('name') if isinstance(file, dict) else file}]")
+    conversation.add(HumanMessage("\n\n".join(texts)), entry["time"])
+    if answer := "\n\n".join(_markdown(item["html"]) for item in entry.get("safeHtmlItem") or ()):
+        conversation.add(AIMessage(answer), entry["time"])
+
+
+def _markdown(html: str) -> str:
+    from markdownify import markdownify
+
+    try:
+        # The wrapper keeps the parser from warning that a bare address is no HTML.
+        return markdownify(
+            f"<div>{html}</div>",
+            heading_style="ATX",
+            bullets="-",
+            escape_asterisks=False,
+            escape_underscores=False,
+        ).strip()
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error

@@ -1,0 +1,124 @@
+"""Where in a JSON value the conversations lie. They are told by their shapes, at any depth."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from longtalk.util.formats import fields as names
+from longtalk.util.formats.fields import by_plain_name, first_text
+from longtalk.util.formats.gemini import is_activity
+from longtalk.util.formats.turns import as_turn
+
+Path = tuple[str | int, ...]
+Speakers = Mapping[str, str]
+
+# What lies under these names has a meaning only as a whole, with the fields beside it.
+WHOLE_FIELDS = ("mapping", "chat_messages", "history")
+# This stands in a value for a part whose conversations have been read already.
+TAKEN = object()
+
+
+class Located(NamedTuple):
+    shape: Literal["chatgpt", "claude", "gemini", "memories", "turns", "unknown"]
+    value: Any
+    path: Path
+    about: dict[str, Any]  # the fields around it, by their plain names
+
+
+def locate(value: Any, path: Path, speakers: Speakers) -> list[Located]:
+    """The conversations in `value`, and the entries beside them in a list that hold none."""
+    if isinstance(value, list):
+        return _in_list(value, path, speakers)
+    return _in_object(value, path, speakers) if isinstance(value, dict) and value else []
+
+
+def is_entry(value: Any, speakers: Speakers) -> bool:
+    """Whether the value is a part of a conversation, and so belongs with its neighbours in a list."""
+    if is_activity(value):
+        return True
+    turn = as_turn(value, speakers)
+    if turn and turn.role in (None, "pair"):  # a conversation too may have an author and a text
+        lists = (each for name, each in turn.fields.items() if isinstance(each, list) and name != "children")
+        return not any(_are_turns(each, speakers) for each in lists)
+    return turn is not None
+
+
+def _are_turns(entries: list[Any], speakers: Speakers) -> bool:
+    return any(is_entry(entry, speakers) for entry in entries)
+
+
+def _in_list(entries: list[Any], path: Path, speakers: Speakers) -> list[Located]:
+    found: list[Located] = []
+    rest, has_turns = [], False
+    for index, entry in enumerate(entries):
+        if is_entry(entry, speakers):
+            rest.append(entry)
+            has_turns = True
+        elif inside := locate(entry, (*path, index), speakers):
+            found += inside
+        elif entry is not TAKEN:
+            rest.append(entry)
+    if has_turns:
+        return [*found, Located("gemini" if any(map(is_activity, rest)) else "turns", rest, path, {})]
+    if rest and len(rest) < len(entries):
+        found.append(Located("unknown", rest, path, {}))
+    return found
+
+
+def _in_object(fields: dict[str, Any], path: Path, speakers: Speakers) -> list[Located]:
+    if known := _known_shape(fields, path):
+        return [known]
+    if all(isinstance(each, dict) and is_entry(each, speakers) for each in fields.values()):
+        return [Located("turns", [{"id": key} | each for key, each in fields.items()], path, {})]
+    found = [each for name, value in fields.items() for each in locate(value, (*path, name), speakers)]
+    if not found and (fields.get("messages") == [] or (len(path) == 2 and fields.keys() == {"context"})):
+        found = [Located("turns", [], (*path, "messages"), {})]
+    if len(found) > 1 and (main := [each for each in found if each.path == (*path, "messages")]):
+        # Lists beside a conversation's messages are such things as examples and suggested questions.
+        found = main if "title" in fields or "id" in fields else found
+    if len(found) != 1 or any(value is TAKEN for value in fields.values()):
+        return found
+    # The fields of an object that holds one conversation describe it, unless it is a list of such.
+    [only] = found
+    if any(isinstance(step, int) for step in only.path[len(path) :]):
+        return found
+    inner = {name: value for name, value in only.about.items() if value not in (None, "")}
+    return [only._replace(about=dict(_describing(fields)) | inner)]
+
+
+def _known_shape(fields: dict[str, Any], path: Path) -> Located | None:
+    about = by_plain_name(fields)
+    if "chat_messages" in fields and ("uuid" in fields or not _has_roles(fields["chat_messages"])):
+        return Located("claude", fields, path, about)
+    if "conversations_memory" in fields:
+        return Located("memories", fields["conversations_memory"], path, about)
+    if isinstance(mapping := fields.get("mapping"), dict):
+        nodes = {key: node for key, node in mapping.items() if isinstance(node, dict)}
+        said = {key: node["message"] for key, node in nodes.items() if isinstance(node.get("message"), dict)}
+        if any("fragments" in message for message in said.values()):  # DeepSeek
+            entries = [
+                message | {"id": key, "parent": nodes[key].get("parent")} for key, message in said.items()
+            ]
+            return Located("turns", entries, (*path, "mapping"), about)
+        if said or "current_node" in fields:
+            return Located("chatgpt", fields, path, about)
+    # Open WebUI has the whole tree here, and a copy of one branch beside it.
+    history = fields.get("history")
+    if isinstance(history, dict) and "currentId" in history and isinstance(history.get("messages"), dict):
+        tree = history["messages"]
+        entries = [{"id": key} | each if isinstance(each, dict) else each for key, each in tree.items()]
+        return Located("turns", entries, (*path, "history"), about | {"currentid": history["currentId"]})
+    return None
+
+
+def _has_roles(entries: Any) -> bool:
+    return isinstance(entries, list) and any(isinstance(each, dict) and "role" in each for each in entries)
+
+
+def _describing(fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    about = by_plain_name(fields)
+    # Grok and LangChain.js keep the title in an object beside the messages.
+    for name in ("conversation", "context", "metadata", "meta"):
+        yield from by_plain_name(about.get(name)).items()
+    yield from about.items()
+    if not first_text(about, names.TITLE) and "name" in about:
+        yield "subject", about["name"]

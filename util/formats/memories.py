@@ -1,0 +1,48 @@
+"""What ChatGPT and Claude remembered of the user. An import only collects it; the user says what to keep."""
+
+import re
+from typing import Any, NamedTuple
+
+MOST_OFFERED = 500
+# A longer line is offered a sentence at a time, since the list of facts is short.
+LONGEST_WHOLE = 200
+
+_HEADING = re.compile(r"#+ .*|\*\*[^*]*\*\*:?|\*[^*]*\*|[-=*_`]+")
+_NUMBERING = re.compile(r"(?:[-*•]\s+|\d+[.)]\s+)?(?:\[\d{4}-\d\d-\d\d\][.:]?\s*)?")
+_SENTENCE_END = re.compile(r"(?<=[a-z]{3}[.!?])\s+(?=[A-Z])|(?<=[。！？])")
+
+
+class Offer(NamedTuple):
+    text: str
+    source: str
+
+
+class Memories:
+    def __init__(self) -> None:
+        self._current: dict[str, tuple[float, str]] = {}
+        self._added: dict[str, str] = {}
+
+    def add(self, source: str, text: Any) -> None:
+        for line in _statements(text):
+            if len(self._added) < MOST_OFFERED:
+                self._added.setdefault(line, source)
+
+    def replace(self, source: str, text: str, moment: float) -> None:
+        """For what each conversation holds a copy of, as it then stood. Only the newest copy counts."""
+        if text.strip() and moment >= self._current.get(source, (moment, ""))[0]:
+            self._current[source] = moment, text
+
+    def offers(self) -> list[Offer]:
+        current = {line: source for source, (_, text) in self._current.items() for line in _statements(text)}
+        return [Offer(*pair) for pair in (current | self._added).items()][:MOST_OFFERED]
+
+
+def _statements(text: Any) -> list[str]:
+    if isinstance(text, list):
+        return [line for each in text for line in _statements(each)]
+    statements: list[str] = []
+    for line in map(str.strip, text.splitlines() if isinstance(text, str) else ()):
+        if not _HEADING.fullmatch(line):
+            line = _NUMBERING.sub("", line, count=1)
+            statements += _SENTENCE_END.split(line) if len(line) > LONGEST_WHOLE else [line]
+    return list(filter(None, map(str.strip, statements)))

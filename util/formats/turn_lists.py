@@ -1,0 +1,152 @@
+"""The one reader for lists of turns, which is what most programs and most people write."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from langchain_core.messages import SystemMessage
+
+from longtalk.util._base.logging import logger
+from longtalk.util.formats import fields as names
+from longtalk.util.formats.branches import ABANDONED, Node, current_branch
+from longtalk.util.formats.conversation import EMPTY_MESSAGE, Conversation, Reading, as_text, skipping
+from longtalk.util.formats.fields import by_plain_name, first, first_text
+from longtalk.util.formats.openai import read_message, tie_results
+from longtalk.util.formats.times import read_moment
+from longtalk.util.formats.turns import Turn, as_turn, forms_of
+
+UNKNOWN_SPEAKERS = "conversation in which no speaker is known"
+MOST_SPEAKERS_NAMED = 10
+
+# A field that only one program writes, and the name that its sessions then begin with.
+_PROGRAMS = {
+    "fragments": "deepseek",
+    "iscreatedbyuser": "librechat",
+    "childrenids": "openwebui",
+    "datetimeutc": "llm",
+}
+
+
+class TurnList(NamedTuple):
+    """The entries of one conversation, and the fields around them by their plain names."""
+
+    entries: list[Turn | None]  # None stands for an entry that is no turn
+    about: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        """The conversation's own id, if it has one."""
+        return first_text(self.about, (*names.CONVERSATION_ID, "uuid", "id"))
+
+    @property
+    def program(self) -> str | None:
+        fields = next((turn.fields for turn in self.entries if turn), {})
+        return next((program for name, program in _PROGRAMS.items() if name in fields), None)
+
+
+def split(entries: list[Any], about: dict[str, Any], reading: Reading) -> Iterator[TurnList]:
+    """The conversations in a list: one, or one for each id where its entries name their conversation."""
+    groups: dict[str, list[Turn | None]] = {}
+    key = ""
+    for entry in _flattened(entries):
+        if turn := as_turn(entry, reading.speakers):
+            key = first_text(turn.fields, names.CONVERSATION_ID) or key
+        groups.setdefault(key, []).append(turn)
+    if len(groups) > 1 and "" in groups:  # what stands before the first id belongs to that conversation
+        opening = groups.pop("")
+        groups[next(iter(groups))][:0] = opening
+    for key, turns in groups.items() or [("", [])]:
+        fields = next((turn.fields for turn in turns if turn), {})
+        own = {name: fields[name] for name in names.TITLE if name in fields} | {"conversationid": key}
+        yield TurnList(turns, about if not key else about | own if len(groups) > 1 else own | about)
+
+
+def read_into(conversation: Conversation, listed: TurnList, reading: Reading) -> bool:
+    """Add the list's messages. Returns False, having counted it, if nobody in it has a known role."""
+    turns = [turn for turn in listed.entries if turn]
+    strangers = [turn.speaker for turn in turns if not turn.role]
+    if turns and len(strangers) == len(turns) and "role" not in turns[0].fields:
+        reading.skipped[UNKNOWN_SPEAKERS] += 1
+        _name_strangers(strangers, "a conversation that has only such speakers is skipped", reading)
+        return False
+    _name_strangers(strangers, "their messages are kept under that name", reading)
+
+    system = ""
+    for turn in _in_order(listed, reading):
+        with skipping(reading.skipped, conversation.place):
+            if turn is None:
+                raise ValueError("not a turn")
+            prompt = _system_prompt(turn.fields if turn.role == "pair" else {}) or system
+            prompt = prompt or _system_prompt(listed.about)
+            if prompt != system and turn.role != "system":
+                conversation.add(SystemMessage(prompt), turn.time)
+            system = prompt
+            for form in forms_of(turn, reading.skipped):
+                conversation.add(read_message(form), turn.time)
+    if conversation.messages and not any(map(_says_something, conversation.messages)):
+        reading.skipped[EMPTY_MESSAGE] += len(conversation)
+        return False
+    tie_results(conversation.messages)
+    return True
+
+
+def _says_something(message: Any) -> bool:
+    return bool(message.content or message.additional_kwargs or getattr(message, "tool_calls", None))
+
+
+def _flattened(entries: list[Any]) -> Iterator[Any]:
+    """LibreChat can nest each message in the one that it follows."""
+    pending = entries[::-1]
+    while pending:
+        entry = pending.pop()
+        yield entry
+        if isinstance(entry, dict) and isinstance(children := entry.get("children"), list):
+            parent = {"parentId": first_text(by_plain_name(entry), names.ID)}
+            pending += [parent | child for child in reversed(children) if isinstance(child, dict)]
+
+
+def _in_order(listed: TurnList, reading: Reading) -> list[Turn | None]:
+    """The current branch, oldest first."""
+    turns = [turn for turn in listed.entries if turn]
+    nodes = [
+        Node(first_text(turn.fields, names.ID), first_text(turn.fields, names.PARENT), turn.time)
+        for turn in turns
+    ]
+    positions = current_branch(nodes, first_text(listed.about, ("currentid",)))
+    reading.skipped[ABANDONED] += len(turns) - len(positions)
+    if positions != list(range(len(turns))):
+        turns = [turns[position] for position in positions]
+    elif _is_newest_first([node.time for node in nodes]):
+        # A question and its answer often share a time, and may stand in either order.
+        turns = sorted(
+            turns if turns[0].role == "user" else turns[::-1], key=lambda turn: read_moment(turn.time)
+        )
+    else:
+        return listed.entries
+    return [*turns, *(turn for turn in listed.entries if not turn)]
+
+
+def _is_newest_first(times: list[Any]) -> bool:
+    if not times or not read_moment(times[0]) > read_moment(times[-1]) > 0:
+        return False
+    moments = list(map(read_moment, times))
+    return moments == sorted(moments, reverse=True)
+
+
+def _system_prompt(fields: dict[str, Any]) -> str:
+    prompt = first(fields, names.SYSTEM)
+    if isinstance(prompt, dict):  # Google's form
+        parts = prompt["parts"] if isinstance(prompt.get("parts"), list) else [prompt]
+        return "\n".join(as_text(by_plain_name(part).get("text")) for part in parts)
+    return as_text(prompt)
+
+
+def _name_strangers(speakers: list[str], outcome: str, reading: Reading) -> None:
+    for speaker in dict.fromkeys(speakers):
+        if speaker not in reading.strangers and len(reading.strangers) < MOST_SPEAKERS_NAMED:
+            reading.strangers.append(speaker)
+            logger.warning(
+                "The speaker %r is not known as the user or the assistant, so %s. "
+                "Say which with --speaker NAME=user or --speaker NAME=assistant.",
+                speaker[:40],
+                outcome,
+            )
