@@ -50,6 +50,7 @@ class Keyboard:
         self._input = create_input()
         self._output = _open_output()
         self._holding = False
+        self._editing = False
         self._prompt_is_drawn = False
         self._session = self._chat_session()
 
@@ -58,6 +59,16 @@ class Keyboard:
         with self.holding():
             store_typeahead(self._input, self._waiting_keys())
             return self._ask(self._session)
+
+    def edit(self, text: str) -> str | None:
+        """Let the user change a text at the prompt. Returns None if they give up, with Ctrl-C."""
+        self._editing = True
+        try:
+            with self.holding(), suppress(EOFError):
+                return self._ask(self._session, text)
+            return None
+        finally:
+            self._editing = False
 
     def confirm(self, question: str) -> bool:
         """Ask for a yes. What was typed before the question can't answer it, and is kept for `read`."""
@@ -101,13 +112,13 @@ class Keyboard:
             keys += more
         return keys
 
-    def _ask(self, session: PromptSession[str]) -> str:
+    def _ask(self, session: PromptSession[str], text: str = "") -> str:
         app = session.app
         self._prompt_is_drawn = False
         with ExitStack() as stack:
             stack.callback(self._mark_pastes)  # A prompt turns the marks off as it closes.
             if is_dumb_terminal():
-                return session.prompt()
+                return session.prompt(default=text)
             prompt = stack.enter_context(OpenPrompt(wake=app.invalidate))
 
             def before_render(_: object) -> None:
@@ -117,7 +128,7 @@ class Keyboard:
             app.before_render.add_handler(before_render)
             stack.callback(app.before_render.remove_handler, before_render)
             # Bytes that weren't text arrive as lone surrogates, which nothing downstream could encode.
-            return session.prompt().encode(errors="replace").decode()
+            return session.prompt(default=text).encode(errors="replace").decode()
 
     def _new_session(self, message: str, history: InMemoryHistory | None = None) -> PromptSession[str]:
         # prompt_toolkit falls back to its plain prompt only when it picks the output itself.
@@ -139,7 +150,8 @@ class Keyboard:
         return session
 
     def _status_line(self) -> str:
-        return shorten(one_line(self._status()), self._output.get_size().columns - 1)
+        status = "Enter sends the changed question · Ctrl-C leaves it as it was" if self._editing else self._status()
+        return shorten(one_line(status), self._output.get_size().columns - 1)
 
     def _key_bindings(self) -> KeyBindings:
         keys = KeyBindings()
@@ -163,7 +175,10 @@ class Keyboard:
 
         @keys.add("c-c", filter=~is_searching)
         def clear(event: KeyPressEvent) -> None:
-            event.current_buffer.reset()
+            if self._editing:
+                event.app.exit(exception=EOFError)
+            else:
+                event.current_buffer.reset()
 
         @keys.add("c-x", "c-e")
         def edit(event: KeyPressEvent) -> None:
