@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from longtalk.util._base import files
-from longtalk.util._base.encoding import decode
-from longtalk.util._base.folders import data_folder
+from longtalk.util.internal import data_folder, decode, explained, make_private_folder, write_whole
 
 
 class LineFile:
@@ -13,7 +11,7 @@ class LineFile:
         self.path = data_folder() / name
 
     def read(self) -> list[str]:
-        with files.explained("read", self.path), suppress(FileNotFoundError, NotADirectoryError):
+        with explained("read", self.path), suppress(FileNotFoundError, NotADirectoryError):
             lines = decode(self.path.read_bytes(), str(self.path)).split("\n")
             return [line.strip() for line in lines if line.strip()]
         return []
@@ -27,11 +25,11 @@ class LineFile:
     def _change(self, change: Callable[[list[str]], list[str]]) -> None:
         from filelock import FileLock
 
-        with files.explained("write", self.path):
-            files.make_private_folder(self.path.parent)
+        with explained("write", self.path):
+            make_private_folder(self.path.parent)
             with FileLock(self.path.with_suffix(".lock"), timeout=10, mode=0o600):
                 text = "".join(f"{item}\n" for item in change(self.read()))
-                files.write_whole(self.path, text.encode(errors="replace"))
+                write_whole(self.path, text.encode(errors="replace"))
 
 
 def always_pins() -> LineFile:

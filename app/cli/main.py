@@ -1,19 +1,18 @@
 """The command's entry: which subcommand runs, and how a failure ends."""
 
-import difflib
 import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
 import click
 
+from longtalk import LongtalkError, UsageError
 from longtalk.app.cli.commands import chat, sessions, transfer
 from longtalk.app.cli.options import QUESTION_OPTIONS, with_options
-from longtalk.util.errors import LongtalkError, UsageError, file_failure
+from longtalk.util.internal import file_failure
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 _SYNONYMS = {"list": "sessions", "ls": "sessions"}
@@ -97,7 +96,7 @@ def run(args: Sequence[str] | None) -> int:
 def _prepare_process() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # it was closed, as by `<&-`
-            setattr(sys, name, Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115, PTH123
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             # An exit that unwinds, so that a reply under way is kept.
@@ -115,6 +114,8 @@ def _with_advice(error: click.UsageError) -> str:
 
 
 def _refuse_misspelling(word: str, names: list[str]) -> None:
+    import difflib
+
     near = difflib.get_close_matches(_SYNONYMS.get(word, word.lower()), names, n=1, cutoff=0.75)
     if near and word.isascii() and word.isalpha():
         meant = f"--{near[0]}" if near[0] in ("help", "version") else near[0]

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-from click.shell_completion import CompletionItem
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -18,15 +20,15 @@ def _one_of(flag: str, choices: Sequence[str], about: str) -> Decorator:
     return click.option(flag, metavar="|".join(choices), help=about, shell_complete=complete)
 
 
-def complete_session(context: click.Context, _option: object, typed: str) -> list[CompletionItem]:
+def complete_session(context: click.Context, _option: object, typed: str) -> "list[CompletionItem]":
+    from click.shell_completion import CompletionItem
+
+    from longtalk import LongtalkError
+    from longtalk.app.cli.sessions import store_for
     from longtalk.app.settings import load_settings
-    from longtalk.util.backends import open_backend
-    from longtalk.util.errors import LongtalkError
-    from longtalk.util.log.listing import list_sessions
 
     try:
-        settings = load_settings(context.params)
-        sessions = list_sessions(open_backend(settings.storage, settings.location))
+        sessions = store_for(load_settings(context.params)).sessions(None).items
     except LongtalkError:
         return []
     # Ids come from imports too, and a shell would read more than these characters as syntax.
@@ -41,6 +43,7 @@ def storage_option(default: str) -> Decorator:
 STORE_OPTIONS = [
     storage_option("file"),
     click.option("--location", metavar="FOLDER_OR_URL", help="The folder or the database that holds them."),
+    click.option("--user", metavar="NAME", help="A separate set of sessions and facts, such as work."),
 ]
 MODEL_OPTIONS = [
     click.option("-m", "--model", metavar="NAME", help="NAME, PROVIDER:NAME, local, or local:PATH_OR_REPO."),
@@ -63,6 +66,7 @@ SESSION_OPTIONS = [
 TALK_OPTIONS = [
     click.option("-c", "--continue", "last", is_flag=True, help="Go on with the last session."),
     click.option("-r", "--resume", "pick", is_flag=True, help="Choose a session to go on with."),
+    click.option("--private", is_flag=True, default=None, help="Read no memory, and store nothing."),
     click.option("--system", metavar="TEXT", help="The session's system prompt."),
     click.option(
         "-f", "--file", "files", type=click.Path(), multiple=True, help="Attach a text or an image."

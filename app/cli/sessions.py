@@ -6,32 +6,30 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from longtalk import LongtalkError, SessionInfo, Store, open_store
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.cli.transcript import preview
 from longtalk.app.cli.wording import folded, local_time
 from longtalk.app.settings import Settings
-from longtalk.util._base.json import to_json
-from longtalk.util.backends import open_backend
-from longtalk.util.errors import LongtalkError
-from longtalk.util.log.listing import list_sessions
-from longtalk.util.log.protocol import Log, SessionInfo
+from longtalk.util.internal import Log, to_json
 
 if TYPE_CHECKING:
-    from longtalk.util.recall.excerpt import Excerpt
+    pass
 
 MOST_SUGGESTED = 5
 
 
 class Sessions:
-    """Lists and searches the sessions of one backend."""
+    """Finds, lists and searches the sessions of the store and the user that the settings name."""
 
     def __init__(self, screen: Screen, settings: Settings) -> None:
         self._screen = screen
-        self.backend = open_backend(settings.storage, settings.location)
+        self.store = store_for(settings)
+        self.backend = self.store.backend
 
-    def latest(self) -> list[SessionInfo]:
-        return list_sessions(self.backend)
+    def latest(self, most: int | None = None) -> list[SessionInfo]:
+        return self.store.sessions(most).items
 
     def existing(self, wanted: str) -> Log:
         """The session with this id, or else the only one that `wanted` names."""
@@ -70,21 +68,16 @@ class Sessions:
         return chosen.id if chosen else None
 
     def show_sessions(self, most: int | None = None) -> None:
-        sessions = self.latest()
-        rows = [(each.id, each.title, local_time(each.updated), each.messages) for each in sessions[:most]]
+        page = self.store.sessions(most)
+        rows = [(each.id, each.title, local_time(each.updated), each.messages) for each in page.items]
         self._screen.table(["ID", "TITLE", "LAST USE", "MESSAGES"], rows)
-        if not sessions:
+        if not rows:
             self._screen.note("There are no sessions yet.")
-        elif len(rows) < len(sessions):
-            self._screen.note(f"`longtalk sessions` lists all {len(sessions):,}.")
-
-    def search(self, query: str, limit: int, since: datetime | None = None) -> list["Excerpt"]:
-        from longtalk.util.recall.search import search_backend
-
-        return search_backend(self.backend, query, limit, since)
+        elif page.next:
+            self._screen.note("`longtalk sessions` lists all of them.")
 
     def show_search(self, query: str, limit: int, since: datetime | None = None) -> None:
-        hits = self.search(query, limit, since)
+        hits = self.store.search(query, limit, since)
         for hit in hits:
             place = (hit.session_id, local_time(hit.time), hit.role, hit.title)
             self._screen.line("  ".join(map(one_line, filter(None, place))), "cyan")
@@ -95,6 +88,11 @@ class Sessions:
             self._screen.note("No message holds those words.")
         elif len(hits) == limit:
             self._screen.note(f"These are the best {limit}. `longtalk search --limit N` shows more.")
+
+
+def store_for(settings: Settings) -> Store:
+    location = None if settings.storage == "memory" else settings.location
+    return open_store(settings.storage, location, user_id=settings.user)
 
 
 def print_json(value: object) -> None:

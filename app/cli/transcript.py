@@ -5,10 +5,15 @@ from itertools import islice
 
 from longtalk.app.cli.terminal.screen import Screen, call_text
 from longtalk.app.cli.wording import counted, local_time
-from longtalk.util.llm.reasoning import split_thinking
-from longtalk.util.log.protocol import Log
-from longtalk.util.log.reading import all_messages, read_state, visible_backwards
-from longtalk.util.log.records import Record, text_of
+from longtalk.util.internal import (
+    Log,
+    Record,
+    all_messages,
+    read_state,
+    split_thinking,
+    text_of,
+    visible_backwards,
+)
 
 REPLAYED_TURNS = 3
 REPLAYED_CHARS, REPLAYED_LINES = 1500, 30

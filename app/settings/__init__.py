@@ -19,6 +19,8 @@ _SHOWN_CHARS = 100
 class Settings:
     storage: str = "file"
     location: str | None = None
+    user: str | None = None
+    private: bool = False
     session: str | None = None
     system: str | None = None
     model: str | None = None

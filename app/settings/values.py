@@ -54,6 +54,8 @@ def _one_of(*choices: str) -> Callable[[object], str]:
 PARSERS: dict[str, Callable[[object], object]] = {
     "storage": _one_of("memory", "file", "sql"),
     "location": _location,
+    "user": _name,
+    "private": _switch,
     "session": _text,
     "system": _text,
     "model": _name,

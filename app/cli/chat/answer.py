@@ -15,8 +15,7 @@ from langchain_core.runnables import RunnableConfig
 from longtalk import Chain
 from longtalk.app.cli.terminal.reply import Reply
 from longtalk.app.cli.terminal.screen import Screen
-from longtalk.util.llm.failures import OUT_OF_ROOM, finish_reason
-from longtalk.util.llm.reasoning import ThinkingSplitter, split_thinking
+from longtalk.util.internal import OUT_OF_ROOM, ThinkingSplitter, finish_reason, split_thinking
 
 # When the answer's text is shown. Only at the turn's end is it known which text is the answer.
 Showing = Literal["live", "whole", "never"]

@@ -9,26 +9,25 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from longtalk import LongtalkError, StorageError, UsageError
 from longtalk.app.cli.chat.attachments import compose, read_attachment
+from longtalk.app.cli.chat.chains import Recipe
 from longtalk.app.cli.chat.models import Models
 from longtalk.app.cli.chat.trust import Trust
 from longtalk.app.cli.sessions import Sessions, confirm
 from longtalk.app.cli.terminal.screen import Screen
-from longtalk.app.models.endpoint import EMBEDDED
 from longtalk.app.settings import Settings
-from longtalk.util.errors import BudgetError, LongtalkError, StorageError, UsageError
-from longtalk.util.log.reading import read_state
+from longtalk.util.internal import read_state
 
 if TYPE_CHECKING:
     from langchain_core.messages import HumanMessage
 
-    from longtalk.app.chain import Chain
+    from longtalk import Chain, History, Memory, Window
     from longtalk.app.cli.chat.answer import Answer, Showing
-    from longtalk.util.history import History
-    from longtalk.util.memory import Memory, Window
 
 _NOT_SENT = "The question was not sent."
 _CHINESE = re.compile("[\u4e00-\u9fff]")
@@ -52,12 +51,7 @@ class Chat:
 
     @cached_property
     def history(self) -> History:
-        from longtalk.util.history import open_history
-
-        storage = self.settings.storage
-        return open_history(
-            storage, self.log.session_id, None if storage == "memory" else self.settings.location
-        )
+        return self.sessions.store.history(self.log.session_id)
 
     def memory(self) -> Memory:
         """What the next turn would use."""
@@ -111,7 +105,7 @@ class Chat:
             )
         self.attachments = []
         answer = take_turn(self.screen, chain, question, self.settings.stream, showing)
-        if self._skips_summaries() and self.history.state().start:
+        if self._recipe().skips_summaries and self.history.state().start:
             self._warn_once(
                 f"{self.models.label} is too small to summarise well, so older turns come back by recall "
                 "alone. --strategy auto makes it try."
@@ -146,7 +140,7 @@ class Chat:
         # The configured prompt is for sessions that have none. Only the flag replaces one, in the first.
         state = read_state(self.log)
         self._system = None if state.system or state.lead else self.settings.system
-        self._built: tuple[list[str], Chain] | None = None
+        self._built: tuple[Recipe, Chain] | None = None
         vars(self).pop("history", None)
 
     def switch_model(self, name: str) -> None:
@@ -158,8 +152,7 @@ class Chat:
     def set_system(self, prompt: str) -> None:
         """An empty prompt brings back the default."""
         self.check_access()
-        trial = self._build(prompt, (), self._trust.shared_pins())
-        trial.memory().preview(recall=False)  # raises if the prompt can't fit
+        replace(self._recipe(), system=prompt).build(self._warn_once)  # raises if the prompt can't fit
         self.history.set_state(system=prompt or None)
         self._system, self._built = None, None
 
@@ -168,63 +161,17 @@ class Chat:
         self._trust = Trust(models.endpoints, lambda question: self.confirm(question))
         self._built = None
 
+    def _recipe(self) -> Recipe:
+        has_pins = not (self.settings.private or self.settings.user)
+        pins = self._trust.shared_pins() if has_pins else []
+        return Recipe(self.settings, self.models, self.history, self._system, pins)
+
     def _chain(self) -> Chain:
-        pins = self._trust.shared_pins()
-        if self._built is None or self._built[0] != pins:
+        recipe = self._recipe()
+        if self._built is None or self._built[0] != recipe:
             with self.screen.waiting("Loading the model…"):
-                self._built = pins, self._build_with_tools(pins)
+                self._built = recipe, recipe.build(self._warn_once)
         return self._built[1]
-
-    def _build_with_tools(self, pins: list[str]) -> Chain:
-        from longtalk.app.tools import file_tools
-
-        chain = self._build(self._system, (), pins)
-        window = chain.memory().preview(recall=False)  # raises if the system prompt can't fit
-        if not self.settings.tools:
-            return chain
-        if (self.models.get().chat.profile or {}).get("tool_calling") is False:
-            if self.models.endpoints[0].label != EMBEDDED:  # the stand-in has said so as it started
-                self._warn_once(f"{self.models.label} can't use tools, so it gets none.")
-            return chain
-        with_tools = self._build(
-            self._system,
-            [*file_tools(closed=filter(None, [self.settings.location])), *chain.memory().history_tools()],
-            pins,
-        )
-        try:
-            if with_tools.memory().preview(recall=False).parts["tools"] <= window.budget / 2:
-                return with_tools
-        except BudgetError:
-            pass
-        self._warn_once(
-            f"A budget of {window.budget:,} tokens has no room for tools, so the model gets none."
-        )
-        return chain
-
-    def _build(self, system: str | None, tools: Sequence[Any], pins: list[str]) -> Chain:
-        models, settings = self.models.get(), self.settings
-        from longtalk.app.chain import create_chain
-
-        return create_chain(
-            models.chat,
-            self.history,
-            system=system,
-            tools=tools,
-            strategy=settings.strategy,
-            budget=settings.budget,
-            max_messages=settings.max_messages,
-            summary_model=models.summary,
-            embeddings=models.embeddings,
-            shared_pins=pins,
-            clip_chars=settings.clip_chars,
-            auto_compact=not self._skips_summaries(),
-        )
-
-    def _skips_summaries(self) -> bool:
-        """A tiny model's summaries spoil its later answers, so it writes them only if the user says so."""
-        models = self.models.get()
-        can = (models.chat.metadata or {}).get("can_summarise", True)
-        return not (can or models.summary) and self.settings.sources["strategy"] == "default"
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warned:

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from longtalk.app.cli.terminal.screen import Screen, call_text
 from longtalk.app.cli.wording import local_time
-from longtalk.util.log.records import text_of
+from longtalk.util.internal import text_of
 
 if TYPE_CHECKING:
-    from longtalk.util.log.records import Record
-    from longtalk.util.log.state import State
-    from longtalk.util.memory import Stats, Window
+    from longtalk import Stats, Window
+    from longtalk.util.internal import Record, State
 
 WIDEST_BAR = 72
 METER_CELLS = 10

@@ -5,14 +5,14 @@ import sys
 from functools import partial
 from itertools import islice
 
+from longtalk import BudgetError, LongtalkError
 from longtalk.app.cli.chat import slash
 from longtalk.app.cli.chat.attachments import piped_lines
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.chat.context import meter
 from longtalk.app.cli.transcript import questions_in, replay
 from longtalk.app.settings.places import Place
-from longtalk.util._base.secrets import mask_url
-from longtalk.util.errors import BudgetError, LongtalkError, file_failure
+from longtalk.util.internal import file_failure, mask_url
 
 REMEMBERED_SESSIONS = 5
 REMEMBERED_QUESTIONS = 100
@@ -49,7 +49,7 @@ def _chat_in_terminal(chat: Chat) -> int:
         return " · ".join(filter(None, (chat.models.label, chat.log.session_id, fullness)))
 
     # The up arrow reads the sessions themselves, so that deleting one leaves no copy of what was typed.
-    latest = dict.fromkeys([chat.log.session_id, *(each.id for each in stored.latest())])
+    latest = dict.fromkeys([chat.log.session_id, *(each.id for each in stored.latest(REMEMBERED_SESSIONS))])
     typed = questions_in(map(stored.backend.log, islice(latest, REMEMBERED_SESSIONS)), REMEMBERED_QUESTIONS)
     keyboard = Keyboard(
         {command.name: command.about for command in slash.COMMANDS},
@@ -89,7 +89,7 @@ def _resume_command(chat: Chat) -> str:
     flags = {
         entry.spelling: mask_url(str(entry.value))
         for entry in chat.settings.entries
-        if entry.place is Place.FLAGS and entry.name in ("storage", "location", "model", "base_url")
+        if entry.place is Place.FLAGS and entry.name in ("storage", "location", "user", "model", "base_url")
     }
     words = [word for pair in flags.items() for word in pair]
     return shlex.join(["longtalk", "--session", chat.log.session_id, *words])

@@ -1,25 +1,36 @@
 """Which session the command opens."""
 
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
+from longtalk import UsageError
+from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.sessions import Sessions
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.cli.wording import folded
 from longtalk.app.settings import Settings
-from longtalk.util.errors import UsageError
-from longtalk.util.log.protocol import new_session_id
+from longtalk.util.internal import new_session_id
 
 
-def first_session(screen: Screen, settings: Settings, last: bool, pick: bool) -> str:
+def open_chat(screen: Screen, settings: Settings, last: bool, pick: bool, files: Sequence[str]) -> Chat:
     """`last` is --continue, and `pick` is --resume."""
+    if settings.private:
+        if last or pick:
+            raise UsageError("--private reads no earlier chat, so there is none to go on with. Leave it out.")
+        settings = replace(settings, storage="memory")
+    return Chat(screen, settings, _first_session(screen, settings, last, pick), files)
+
+
+def _first_session(screen: Screen, settings: Settings, last: bool, pick: bool) -> str:
     given = {"--continue": last, "--resume": pick, "--session": settings.sources["session"] == "--session"}
     if len(flags := [flag for flag in given if given[flag]]) > 1:
         raise UsageError(f"{flags[0]} and {flags[1]} each choose the session. Give one of them.")
     stored = Sessions(screen, settings)
     if last or pick:
-        if sessions := stored.latest():
+        if sessions := stored.latest(1 if last else None):
             if chosen := sessions[0].id if last else stored.pick(sessions):
                 return chosen
             raise click.Abort

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from longtalk import UsageError
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.sessions import print_json
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.settings import Settings
-from longtalk.util.errors import UsageError
 
 if TYPE_CHECKING:
     from longtalk.app.cli.chat.answer import Answer, Showing

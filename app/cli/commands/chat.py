@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -39,12 +38,11 @@ def ask(
     as_json: bool,
 ) -> int:
     from longtalk.app.cli.chat.attachments import read_piped
-    from longtalk.app.cli.chat.chat import Chat
     from longtalk.app.cli.chat.loop import run_chat
-    from longtalk.app.cli.chat.opening import first_session
+    from longtalk.app.cli.chat.opening import open_chat
     from longtalk.app.cli.chat.scripts import print_answer, showing_for
 
-    opened = Chat(screen, settings, first_session(screen, settings, last, pick), files)
+    opened = open_chat(screen, settings, last, pick, files)
     if not (words or as_json) and sys.stdin.isatty():
         return run_chat(opened)
     question = "\n\n".join(filter(str.strip, [" ".join(words), read_piped()]))
@@ -58,11 +56,10 @@ def ask(
 @with_settings(TALK_OPTIONS)
 def chat(screen: Screen, settings: Settings, last: bool, pick: bool, files: tuple[str, ...]) -> int:
     """Chat; from a pipe, one line a turn, slash commands too."""
-    from longtalk.app.cli.chat.chat import Chat
     from longtalk.app.cli.chat.loop import run_chat
-    from longtalk.app.cli.chat.opening import first_session
+    from longtalk.app.cli.chat.opening import open_chat
 
-    return run_chat(Chat(screen, settings, first_session(screen, settings, last, pick), files))
+    return run_chat(open_chat(screen, settings, last, pick, files))
 
 
 @click.command()
@@ -70,6 +67,8 @@ def chat(screen: Screen, settings: Settings, last: bool, pick: bool, files: tupl
 @with_settings([storage_option("memory"), *SESSION_OPTIONS[1:]])
 def cooking(screen: Screen, settings: Settings, lang: str) -> None:
     """Run the demo: a cook who remembers the dish."""
+    from dataclasses import replace
+
     from longtalk.app.cli.chat.chat import Chat
     from longtalk.app.cooking import COOKS, run_demo
 

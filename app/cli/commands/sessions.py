@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from longtalk import LongtalkError
 from longtalk.app.cli.options import JSON_OPTION, STORE_OPTIONS, complete_session, with_settings
-from longtalk.util.errors import LongtalkError
 
 if TYPE_CHECKING:
+    from longtalk import Excerpt
     from longtalk.app.cli.terminal.screen import Screen
     from longtalk.app.settings import Settings
-    from longtalk.util.recall.excerpt import Excerpt
 
 
 @click.command()
@@ -25,12 +25,8 @@ def sessions(screen: Screen, settings: Settings, as_json: bool) -> None:
 
     stored = Sessions(screen, settings)
     if as_json:
-        print_json(
-            [
-                {name: value for name, value in vars(each).items() if name != "cursor"}
-                for each in stored.latest()
-            ]
-        )
+        fields = ("id", "title", "updated", "messages")
+        print_json([{name: getattr(each, name) for name in fields} for each in stored.latest()])
     else:
         stored.show_sessions()
 
@@ -68,7 +64,7 @@ def search(
 
     stored, start = Sessions(screen, settings), None if since is None else parse_since(since)
     if as_json:
-        print_json(list(map(_hit_as_json, stored.search(" ".join(words), limit, start))))
+        print_json(list(map(_hit_as_json, stored.store.search(" ".join(words), limit, start))))
     else:
         stored.show_search(" ".join(words), limit, start)
 
@@ -79,11 +75,10 @@ def search(
 @with_settings(STORE_OPTIONS)
 def delete(screen: Screen, settings: Settings, session_id: str, yes: bool) -> None:
     """Erase a session, with its stored outputs and index entries."""
+    from longtalk import TurnLock
     from longtalk.app.cli.sessions import Sessions, confirm
     from longtalk.app.cli.wording import counted
-    from longtalk.util.log.erasing import delete_log
-    from longtalk.util.log.reading import read_state
-    from longtalk.util.log.turn_lock import TurnLock
+    from longtalk.util.internal import delete_log, read_state
 
     log = Sessions(screen, settings).existing(session_id)
     if yes and log.session_id != session_id:

@@ -150,7 +150,11 @@ class Keyboard:
         return session
 
     def _status_line(self) -> str:
-        status = "Enter sends the changed question · Ctrl-C leaves it as it was" if self._editing else self._status()
+        status = (
+            "Enter sends the changed question · Ctrl-C leaves it as it was"
+            if self._editing
+            else self._status()
+        )
         return shorten(one_line(status), self._output.get_size().columns - 1)
 
     def _key_bindings(self) -> KeyBindings:

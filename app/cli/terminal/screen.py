@@ -16,7 +16,7 @@ from longtalk.app.cli.terminal.display import Display, OpenPrompt, undisturbed
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.reply import Reply
 from longtalk.app.cli.terminal.stream import Stream
-from longtalk.util._base.logging import logger
+from longtalk.util.internal import logger
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from longtalk import LongtalkError, UsageError
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.chat.slash import facts, sessions, setup, turns, window
-from longtalk.util.errors import LongtalkError, UsageError
 
 KEYS = "Enter sends. Alt-Enter or Ctrl-J adds a line. Ctrl-X Ctrl-E opens your editor. Ctrl-C stops a reply."
 

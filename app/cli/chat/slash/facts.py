@@ -1,8 +1,8 @@
 """Commands about what is in every request."""
 
+from longtalk import UsageError
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.line_files import always_pins
-from longtalk.util.errors import UsageError
 
 
 def remember(chat: Chat, text: str) -> None:
@@ -29,7 +29,7 @@ def memories(chat: Chat, _: str) -> None:
 
 
 def forget(chat: Chat, number: str) -> None:
-    from longtalk.util.memory import Memory
+    from longtalk import Memory
 
     # Not the chat's own memory, which can't be built while the pins crowd its budget.
     memory, always = Memory(chat.history), always_pins().read()

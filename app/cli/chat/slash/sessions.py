@@ -1,11 +1,11 @@
 """Commands that find, switch and copy sessions."""
 
+from longtalk import UsageError
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.chat.slash.arguments import unquoted
 from longtalk.app.cli.commands.transfer import export_logs
 from longtalk.app.cli.transcript import replay
-from longtalk.util.errors import UsageError
-from longtalk.util.log.protocol import new_session_id
+from longtalk.util.internal import new_session_id
 
 LISTED = 20
 

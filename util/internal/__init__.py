@@ -1,0 +1,60 @@
+"""What the `longtalk` command needs of the library beyond its public names. Any release may change these.
+
+Each name is imported when it is first used, since most of the command must not wait for LangChain.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from longtalk.util._base.encoding import decode as decode
+    from longtalk.util._base.files import explained as explained
+    from longtalk.util._base.files import make_private_folder as make_private_folder
+    from longtalk.util._base.files import write_whole as write_whole
+    from longtalk.util._base.folders import data_folder as data_folder
+    from longtalk.util._base.json import to_json as to_json
+    from longtalk.util._base.logging import logger as logger
+    from longtalk.util._base.secrets import mask_url as mask_url
+    from longtalk.util.backends import open_backend as open_backend
+    from longtalk.util.errors import file_failure as file_failure
+    from longtalk.util.llm.failures import OUT_OF_ROOM as OUT_OF_ROOM
+    from longtalk.util.llm.failures import finish_reason as finish_reason
+    from longtalk.util.llm.reasoning import ThinkingSplitter as ThinkingSplitter
+    from longtalk.util.llm.reasoning import split_thinking as split_thinking
+    from longtalk.util.log.erasing import delete_log as delete_log
+    from longtalk.util.log.listing import list_sessions as list_sessions
+    from longtalk.util.log.protocol import Log as Log
+    from longtalk.util.log.protocol import new_session_id as new_session_id
+    from longtalk.util.log.reading import all_messages as all_messages
+    from longtalk.util.log.reading import read_state as read_state
+    from longtalk.util.log.reading import visible_backwards as visible_backwards
+    from longtalk.util.log.records import Record as Record
+    from longtalk.util.log.records import text_of as text_of
+    from longtalk.util.log.state import State as State
+
+_NAMES = {
+    "_base.encoding": "decode",
+    "_base.files": "explained make_private_folder write_whole",
+    "_base.folders": "data_folder",
+    "_base.json": "to_json",
+    "_base.logging": "logger",
+    "_base.secrets": "mask_url",
+    "backends": "open_backend",
+    "errors": "file_failure",
+    "llm.failures": "OUT_OF_ROOM finish_reason",
+    "llm.reasoning": "ThinkingSplitter split_thinking",
+    "log.erasing": "delete_log",
+    "log.listing": "list_sessions",
+    "log.protocol": "Log new_session_id",
+    "log.reading": "all_messages read_state visible_backwards",
+    "log.records": "Record text_of",
+    "log.state": "State",
+}
+
+if not TYPE_CHECKING:  # or a type checker would take any misspelt name for valid
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES.items():
+            if name in names.split():
+                return getattr(import_module(f"longtalk.util.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
