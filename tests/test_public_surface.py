@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
+import re
 import subprocess
 import sys
 
@@ -157,3 +158,12 @@ def test_the_public_modules_import_without_a_warning():
     imports = "; ".join(f"from {module} import *" for module in NAMES)
     done = subprocess.run([sys.executable, "-W", "error", "-c", imports], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_every_name_that_the_command_borrows_can_be_imported():
+    from longtalk.util import internal
+
+    declared = re.findall(r"^    from (\S+) import (\w+) as", inspect.getsource(internal), re.MULTILINE)
+    assert declared
+    for module, name in declared:
+        assert getattr(internal, name) is getattr(importlib.import_module(module), name)

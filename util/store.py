@@ -1,6 +1,7 @@
 """A place that holds conversations, seen as one user. It lists, searches and erases them."""
 
 import re
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from longtalk.util._base import sync
@@ -102,16 +103,17 @@ class Store:
         found = list(self.backend.sessions(check_limit(limit) + 1, after))
         return Page(found[:limit], found[limit - 1].cursor if len(found) > limit else None)
 
-    def search(self, query: str, limit: int = 20) -> list[Excerpt]:
+    def search(self, query: str, limit: int = 20, since: datetime | None = None) -> list[Excerpt]:
         """Return excerpts from this user's sessions, best first.
 
         Args:
             query: Words in any language. It is text, and has no syntax.
             limit: The most excerpts to return.
+            since: Leaves out what was said before this moment.
         """
         from longtalk.util.recall.search import search_backend
 
-        return search_backend(self.backend, query, check_limit(limit))
+        return search_backend(self.backend, query, check_limit(limit), since)
 
     def users(self) -> list[str]:
         """Return the ids of the named users who have anything stored, sorted. Only for the root store."""
@@ -122,9 +124,9 @@ class Store:
         """`sessions`, for asyncio."""
         return await sync.call(self.sessions, limit, after)
 
-    async def asearch(self, query: str, limit: int = 20) -> list[Excerpt]:
+    async def asearch(self, query: str, limit: int = 20, since: datetime | None = None) -> list[Excerpt]:
         """`search`, for asyncio."""
-        return await sync.call(self.search, query, limit)
+        return await sync.call(self.search, query, limit, since)
 
     async def ausers(self) -> list[str]:
         """`users`, for asyncio."""

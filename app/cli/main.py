@@ -12,7 +12,6 @@ import click
 from longtalk import LongtalkError, UsageError
 from longtalk.app.cli.commands import chat, sessions, transfer
 from longtalk.app.cli.options import QUESTION_OPTIONS, with_options
-from longtalk.util.internal import file_failure
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 _SYNONYMS = {"list": "sessions", "ls": "sessions"}
@@ -89,6 +88,8 @@ def run(args: Sequence[str] | None) -> int:
     except BrokenPipeError:
         return _reader_left()
     except OSError as error:
+        from longtalk.util.internal import file_failure
+
         return _fail(str(file_failure(error)), FAILED)
     return status if isinstance(status, int) else 0
 

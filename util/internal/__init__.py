@@ -15,14 +15,12 @@ if TYPE_CHECKING:
     from longtalk.util._base.json import to_json as to_json
     from longtalk.util._base.logging import logger as logger
     from longtalk.util._base.secrets import mask_url as mask_url
-    from longtalk.util.backends import open_backend as open_backend
     from longtalk.util.errors import file_failure as file_failure
     from longtalk.util.llm.failures import OUT_OF_ROOM as OUT_OF_ROOM
     from longtalk.util.llm.failures import finish_reason as finish_reason
     from longtalk.util.llm.reasoning import ThinkingSplitter as ThinkingSplitter
     from longtalk.util.llm.reasoning import split_thinking as split_thinking
     from longtalk.util.log.erasing import delete_log as delete_log
-    from longtalk.util.log.listing import list_sessions as list_sessions
     from longtalk.util.log.protocol import Log as Log
     from longtalk.util.log.protocol import new_session_id as new_session_id
     from longtalk.util.log.reading import all_messages as all_messages
@@ -39,12 +37,10 @@ _NAMES = {
     "_base.json": "to_json",
     "_base.logging": "logger",
     "_base.secrets": "mask_url",
-    "backends": "open_backend",
     "errors": "file_failure",
     "llm.failures": "OUT_OF_ROOM finish_reason",
     "llm.reasoning": "ThinkingSplitter split_thinking",
     "log.erasing": "delete_log",
-    "log.listing": "list_sessions",
     "log.protocol": "Log new_session_id",
     "log.reading": "all_messages read_state visible_backwards",
     "log.records": "Record text_of",
