@@ -1,6 +1,7 @@
 """The agent's file tools. They read inside one folder, never what is hidden, and never write."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -8,13 +9,13 @@ from pathlib import Path
 
 from langchain_core.tools import BaseTool, ToolException, tool
 
-from longtalk.util._base.encoding import decode
+from longtalk.app.documents.document import Document, last_mark
+from longtalk.app.documents.reading import read_path
 from longtalk.util._base.folders import config_folder, data_folder
 from longtalk.util.errors import FormatError
 
 __all__ = ["file_tools"]
 
-LARGEST_FILE = 64 * 1024 * 1024
 MOST_NAMES = 300
 
 Place = str | os.PathLike[str]
@@ -36,16 +37,18 @@ def file_tools(folder: Place = ".", closed: Iterable[Place] = ()) -> list[BaseTo
 
     @tool
     def read_file(path: str, start_line: int = 1, end_line: int | None = None) -> str:
-        """Read a text file in the working folder, whole or from start_line to end_line."""
+        """Read a text, PDF, docx or xlsx file in the working folder, whole or by lines."""
         with _refusing(path):
-            lines = _read(readable.inside(path), path).removesuffix("\n").split("\n")
+            document = _read(readable.inside(path), path)
+        lines = document.text.removesuffix("\n").split("\n")
         first, last = max(start_line, 1), min(end_line or len(lines), len(lines))
         if first > last:
             raise ToolException(f"{path} has lines 1 to {len(lines)}; that range holds none of them.")
         text = "\n".join(lines[first - 1 : last])
-        return (
-            text if last - first + 1 == len(lines) else f"[lines {first} to {last} of {len(lines)}]\n{text}"
-        )
+        if last - first + 1 == len(lines):
+            return text
+        place = f", from {last_mark(lines[:first])}" if document.extent else ""
+        return f"[lines {first} to {last} of {len(lines)}{place}]\n{text}"
 
     @tool
     def list_files(path: str = ".") -> str:
@@ -83,13 +86,13 @@ class _ReadableFolder:
         return place
 
 
-def _read(file: Path, name: str) -> str:
-    size = file.stat().st_size
-    if not file.is_file():  # a pipe or a device would never end
+def _read(file: Path, name: str) -> Document:
+    if not stat.S_ISREG(file.stat().st_mode):  # a pipe or a device would never end
         raise ToolException(f"{name} is not a file. For a folder, use list_files.")
-    if size > LARGEST_FILE:
-        raise ToolException(f"{name} has {size:,} bytes, and the limit is {LARGEST_FILE:,}.")
-    return decode(file.read_bytes(), name)
+    document = read_path(file, name)
+    if document.image_url:
+        raise ToolException(f"{name} is a picture, not text. Ask the user to attach it.")
+    return document
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import click
 
 from longtalk import LongtalkError, UsageError
 from longtalk.app.cli.commands import chat, sessions, transfer
+from longtalk.app.cli.file_flag import gather_files
 from longtalk.app.cli.options import QUESTION_OPTIONS, with_options
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
@@ -21,7 +22,7 @@ class Longtalk(click.Group):
     """Flags may come before a command's name, and what names no command is a question."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, args if ctx.resilient_parsing else self._routed(args))
+        return super().parse_args(ctx, args if ctx.resilient_parsing else self._routed(gather_files(args)))
 
     def invoke(self, ctx: click.Context) -> object:
         try:

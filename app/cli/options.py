@@ -69,7 +69,12 @@ TALK_OPTIONS = [
     click.option("--private", is_flag=True, default=None, help="Read no memory, and store nothing."),
     click.option("--system", metavar="TEXT", help="The session's system prompt."),
     click.option(
-        "-f", "--file", "files", type=click.Path(), multiple=True, help="Attach a text or an image."
+        "-f",
+        "--file",
+        "files",
+        type=click.Path(),
+        multiple=True,
+        help="Attach a file, a folder or a pattern.",
     ),
     *SESSION_OPTIONS,
     click.option("--summary-model", metavar="NAME", help="A cheaper model to write the summaries."),

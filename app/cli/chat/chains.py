@@ -24,6 +24,7 @@ class Recipe:
     history: History
     system: str | None  # None keeps the session's own
     pins: Sequence[str]
+    budget: int | None  # the user's, or one that holds a large attachment
 
     @property
     def skips_summaries(self) -> bool:
@@ -64,7 +65,7 @@ class Recipe:
             system=self.system,
             tools=tools,
             strategy=settings.strategy,
-            budget=settings.budget,
+            budget=self.budget,
             max_messages=settings.max_messages,
             summary_model=models.summary,
             embeddings=models.embeddings,

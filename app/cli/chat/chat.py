@@ -8,13 +8,13 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from longtalk import LongtalkError, StorageError, UsageError
-from longtalk.app.cli.chat.attachments import compose, read_attachment
+from longtalk.app.cli.chat.attachments import compose, describe_portion, read_attachments
 from longtalk.app.cli.chat.chains import Recipe
 from longtalk.app.cli.chat.models import Models
 from longtalk.app.cli.chat.trust import Trust
@@ -40,7 +40,7 @@ class Chat:
         self.screen = screen
         self.settings = settings
         self.sessions = Sessions(screen, settings)
-        self.attachments = [read_attachment(name) for name in files]
+        self.attachments = [each for name in files for each in read_attachments(screen, name)]
         self.confirm: Callable[[str], bool] = _confirm_in_terminal
         self._warned: set[str] = set()
         self._unanswered: HumanMessage | None = None
@@ -67,15 +67,14 @@ class Chat:
         """Take one turn, with the waiting attachments."""
         if not (question.strip() or self.attachments):
             raise UsageError('There is no question. Give one, as in: longtalk "How do I boil an egg?"')
-        content = compose(question, self.attachments)
         try:
+            message = compose(question, self.attachments)
             self.check_access()
-            self._chain()
-            from langchain_core.messages import HumanMessage
+            self._chain(message.text)
         except KeyboardInterrupt:
             self.screen.note(_NOT_SENT)
             raise
-        self._unanswered = HumanMessage(content)
+        self._unanswered = message
         answer = self.send(self._unanswered, showing)
         self._unanswered = None
         return answer
@@ -96,7 +95,9 @@ class Chat:
     def send(self, question: HumanMessage, showing: Showing = "live") -> Answer:
         from longtalk.app.cli.chat.answer import take_turn
 
-        chain = self._chain()
+        chain = self._chain(question.text)
+        if note := describe_portion(question.text, self.attachments, chain, self.models, self.settings):
+            self.screen.note(note)
         knows_chinese = (self.models.get().chat.metadata or {}).get("knows_chinese", True)
         if not knows_chinese and _CHINESE.search(question.text):
             self._warn_once(
@@ -161,13 +162,19 @@ class Chat:
         self._trust = Trust(models.endpoints, lambda question: self.confirm(question))
         self._built = None
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self, question: str = "") -> Recipe:
+        """`question` is the text that is about to be sent, which may need a larger budget."""
         has_pins = not (self.settings.private or self.settings.user)
         pins = self._trust.shared_pins() if has_pins else []
-        return Recipe(self.settings, self.models, self.history, self._system, pins)
+        with self.screen.waiting("Loading the model…") if not self.models.ready else nullcontext():
+            model = self.models.get().chat
+        from longtalk.app.documents.budget import budget_with_attachments
 
-    def _chain(self) -> Chain:
-        recipe = self._recipe()
+        budget = self.settings.budget or budget_with_attachments(model, self.history, question)
+        return Recipe(self.settings, self.models, self.history, self._system, pins, budget)
+
+    def _chain(self, question: str = "") -> Chain:
+        recipe = self._recipe(question)
         if self._built is None or self._built[0] != recipe:
             with self.screen.waiting("Loading the model…"):
                 self._built = recipe, recipe.build(self._warn_once)

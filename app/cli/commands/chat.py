@@ -37,7 +37,7 @@ def ask(
     files: tuple[str, ...],
     as_json: bool,
 ) -> int:
-    from longtalk.app.cli.chat.attachments import read_piped
+    from longtalk.app.cli.chat.attachments import read_piped, split_piped
     from longtalk.app.cli.chat.loop import run_chat
     from longtalk.app.cli.chat.opening import open_chat
     from longtalk.app.cli.chat.scripts import print_answer, showing_for
@@ -45,7 +45,8 @@ def ask(
     opened = open_chat(screen, settings, last, pick, files)
     if not (words or as_json) and sys.stdin.isatty():
         return run_chat(opened)
-    question = "\n\n".join(filter(str.strip, [" ".join(words), read_piped()]))
+    question, piped = split_piped(" ".join(words), read_piped(screen))
+    opened.attachments[:0] = piped
     answer = opened.ask(question, showing_for(screen, settings, as_json))
     if as_json:
         print_answer(opened, answer)

@@ -93,7 +93,7 @@ COMMANDS = [
     Command("/clear", "Start afresh in this session", turns.clear),
     Command("/system [TEXT]", "Show or set the system prompt, or 'default'", setup.system),
     Command("/model [NAME]", "Show or change the model", setup.model),
-    Command("/attach PATH", "Add a text or an image to the next message", setup.attach),
+    Command("/attach PATH", "Add a file, a folder or a pattern to the next message", setup.attach),
     Command("/sessions", "List the latest sessions", sessions.list_latest),
     Command("/new", "Start another session", sessions.new),
     Command("/resume [ID]", "Switch to that id or title, or pick from a list", sessions.resume),

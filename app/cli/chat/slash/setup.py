@@ -1,6 +1,6 @@
 """Commands that set up the next turn."""
 
-from longtalk.app.cli.chat.attachments import read_attachment
+from longtalk.app.cli.chat.attachments import describe, read_attachments
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.chat.slash.arguments import unquoted
 
@@ -20,5 +20,7 @@ def model(chat: Chat, name: str) -> None:
 
 
 def attach(chat: Chat, path: str) -> None:
-    chat.attachments.append(read_attachment(unquoted(path)))
-    chat.screen.note(f"{chat.attachments[-1].name} goes with your next message.")
+    documents = read_attachments(chat.screen, unquoted(path))
+    chat.attachments += documents
+    verb = "goes" if len(documents) == 1 else "go"
+    chat.screen.note(f"{describe(documents)} {verb} with your next message.")

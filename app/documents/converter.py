@@ -1,0 +1,106 @@
+"""Reading PDF, Word and Excel files, in a process of its own.
+
+These formats are compressed, and their parsers are large. Apart from the chat, a file that unfolds to
+gigabytes, never ends or crashes its parser costs only a refusal.
+"""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from importlib import import_module
+from zipfile import BadZipFile, ZipFile
+
+from longtalk.app.documents.document import MB, BinaryFileError, Document
+from longtalk.util.errors import FormatError, LongtalkError
+
+LARGEST_UNPACKED = 100 * MB  # of a Word or Excel file, without its pictures
+MOST_MEMORY = 1536 * MB
+MOST_SECONDS = 120
+
+_READERS = {"word/document": "word", "xl/workbook.xml": "excel"}
+
+
+def convert(data: bytes, name: str) -> Document:
+    """Read a PDF, or a zip archive that should be a Word or Excel file."""
+    reader = _office_reader(data, name) if data.startswith(b"PK") else "pdf"
+    # NumPy, which openpyxl imports, would set memory aside for each core.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    try:
+        process = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, reader, name],
+            input=data,
+            capture_output=True,
+            env=environment,
+            timeout=MOST_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise FormatError(f"{name} takes over {MOST_SECONDS} seconds to read. Send a part of it.") from None
+    if process.returncode:
+        raise FormatError(_too_much(name))
+    result = json.loads(process.stdout)
+    if "error" in result:
+        raise FormatError(result["error"])
+    return Document(**result)
+
+
+def _office_reader(data: bytes, name: str) -> str:
+    try:
+        with ZipFile(io.BytesIO(data)) as archive:
+            parts = archive.infolist()
+    except (BadZipFile, ValueError, NotImplementedError):
+        raise FormatError(_damaged(name)) from None
+    readers = [
+        reader for start, reader in _READERS.items() for part in parts if part.filename.startswith(start)
+    ]
+    if not readers:
+        raise BinaryFileError(
+            f"{name} is a zip archive other than .docx and .xlsx. Unpack it, or save it as PDF."
+        )
+    # zipfile unpacks no more than the size that an archive declares.
+    if sum(part.file_size for part in parts) > LARGEST_UNPACKED + len(data):
+        raise FormatError(
+            f"{name} grows by over {LARGEST_UNPACKED // MB} MB when unpacked, which is the limit. "
+            "Send a part of it."
+        )
+    return readers[0]
+
+
+def _damaged(name: str) -> str:
+    return f"{name} is damaged or cut short. Save or download it again."
+
+
+def _too_much(name: str) -> str:
+    return f"{name} is damaged, or takes over {MOST_MEMORY // MB:,} MB of memory to read. Send a part of it."
+
+
+def _read_here(reader: str, name: str) -> dict[str, str]:
+    data = sys.stdin.buffer.read()
+    try:
+        module = import_module(f"longtalk.app.documents.{reader}")
+        _limit_memory()
+        return asdict(module.read(data, name))
+    except LongtalkError as error:
+        return {"error": str(error)}
+    except ImportError as error:
+        return {"error": f"{name} can't be read without {error.name}. Install longtalk again."}
+    except MemoryError:
+        return {"error": _too_much(name)}
+    except Exception:  # A parser may fail on a damaged file with an error of any class.
+        return {"error": _damaged(name)}
+
+
+def _limit_memory() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):  # A lower limit is in force, or the system has none.
+            resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+
+
+if __name__ == "__main__":
+    out, sys.stdout = sys.stdout, sys.stderr  # openpyxl prints some of its complaints.
+    json.dump(_read_here(*sys.argv[1:]), out)
