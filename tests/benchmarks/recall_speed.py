@@ -47,7 +47,7 @@ def time_turns(messages, questions, size, clock):
 
         indexing = seconds(retrieve, questions[0])
         added = [1000 * (seconds(retrieve, each) - seconds(trim, each)) for each in questions]
-        megabytes = open_backend("file", folder).index_path.stat().st_size / 1e6
+        megabytes = open_backend("file", folder).index.path.stat().st_size / 1e6
     print(
         f"{size:>7,} messages: a turn takes {median(added):.1f} ms more (median), "
         f"{quantiles(added, n=10)[-1]:.1f} ms (90th percentile); "

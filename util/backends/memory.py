@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
 
+from longtalk.util.backends.index_file import IndexInMemory
 from longtalk.util.log.listing import cursor_at, describe
 from longtalk.util.log.names import FACTS, UserKey, session_key, user_key
 from longtalk.util.log.protocol import SessionInfo
@@ -17,12 +18,11 @@ _numbers = itertools.count(1)
 
 
 class MemoryBackend:
-    index_path = None
-
     def __init__(self, user_id: str | None = None, root: "MemoryBackend | None" = None) -> None:
         self.user_id = user_id
         self.root: MemoryBackend = root or self
         self.number = next(_numbers)
+        self.index = IndexInMemory()
         self._users: dict[str, MemoryBackend] = {}
         self._logs: dict[str, MemoryLog] = {}
 

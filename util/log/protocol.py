@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
+from longtalk.util.log.index import IndexDatabase
 from longtalk.util.log.names import MAX_SESSION_ID as MAX_SESSION_ID
 from longtalk.util.log.names import new_session_id as new_session_id
 from longtalk.util.log.names import session_key as session_key
@@ -82,8 +82,8 @@ class Backend(Protocol):
         """The same place, seen as the unnamed user."""
 
     @property
-    def index_path(self) -> Path | None:
-        """The file for the search index of this user's sessions; None keeps the index in memory."""
+    def index(self) -> IndexDatabase:
+        """Where the search index of this user's sessions is kept."""
 
     def user(self, user_id: str) -> "Backend":
         """The same place, seen as that user."""

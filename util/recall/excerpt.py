@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+OUTDATED = "outdated, since replaced"
+TITLE_CHARACTERS = 40  # each day of each session spends them
+
 
 @dataclass(frozen=True)
 class Excerpt:
@@ -33,3 +36,9 @@ class Excerpt:
     title: str = ""
     elsewhere: bool = False
     outdated: bool = False
+
+
+def short_title(excerpt: Excerpt) -> str:
+    """The session's title on one line, in quotation marks."""
+    title = " ".join(excerpt.title[: 4 * TITLE_CHARACTERS].replace('"', "'").split())
+    return f'"{title[:TITLE_CHARACTERS]}{"…" * (len(title) > TITLE_CHARACTERS)}"'

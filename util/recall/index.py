@@ -1,245 +1,269 @@
-"""One session's inverted index, and how it keeps up with the log.
+"""How the index keeps up with the logs.
 
-Passages are numbered from 0. A term's postings list a passage's number once for each time that the term
-occurs in it. Both are packed integers, in blocks, so a turn writes only to the last block.
+A session's passages are numbered from 0 in the order said, and are only ever added to. What is hidden stays,
+and is left out on reading. A log that was rewritten is indexed afresh.
 
-This is not FTS5, whose statistics span all sessions and whose deleted words stay in the file.
+This is not FTS5, whose deleted words stay in the file, and which PostgreSQL doesn't have.
 """
 
-import json
-import sqlite3
-import zlib
+import time
 from array import array
-from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
-from typing import NamedTuple
 
-from longtalk.util._base.logging import report_progress
-from longtalk.util.log.protocol import Log
+import numpy as np
+
+from longtalk.util._base.logging import logger, report_progress
+from longtalk.util.errors import StorageError
+from longtalk.util.log.index import Execute, IndexDatabase, IndexUnavailableError, delete_sessions
+from longtalk.util.log.protocol import Backend, Log
+from longtalk.util.log.reading import opening_of
 from longtalk.util.log.records import Record
-from longtalk.util.log.state import Span, State
-from longtalk.util.recall.index_file import IndexFile
+from longtalk.util.log.state import State
+from longtalk.util.recall import index_rows
+from longtalk.util.recall.blocks import FIELDS, MINUTES_A_DAY, Entries, Passage, checksum, entries_of, pack
+from longtalk.util.recall.index_rows import VERSION, WORDS, Block, Indexed, Progress, with_index
 from longtalk.util.recall.passages import passages, rough_tokens
+from longtalk.util.recall.searchable import searchable_text
 from longtalk.util.recall.terms import name_term, terms
+from longtalk.util.recall.traits import fingerprint, traits_of
 
-BLOCK = 2048
 BATCH = 2048  # passages in one transaction, so that a rebuild never keeps others waiting for long
-MINUTES_A_DAY = 24 * 60
-# What these tools return is in the log already, and may have been hidden since.
-ECHOING_TOOLS = ("search_history", "read_output")
+MANY_SESSIONS = 50  # indexing more than these shows progress
+LONGEST_TITLE = 200  # characters that are indexed
+GIVE_WAY_SECONDS = 0.0005
+
+_YEAR_ONE = datetime.min.replace(tzinfo=UTC)
+_LAST_MINUTE = 2**32 - 1
 
 
-class Passage(NamedTuple):
-    """A row of the passage table."""
-
-    message: int
-    start: int
-    end: int
-    tokens: int
-    minute: int  # on the speaker's clock, from the year 1
-    speaker: int  # the checksum of the name, or 0
-    from_user: int
-    asks: int  # the message ends on a question
+def index_sessions(backend: Backend, keys: Collection[str]) -> None:
+    """Index these sessions now, so that no later turn or search has to. An import calls it as it goes."""
+    with_index(backend.index, lambda index: update_sessions(index, backend, dict.fromkeys(keys)))
 
 
-FIELDS = len(Passage._fields)
+def update_sessions(
+    index: IndexDatabase, backend: Backend, stamps: dict[str, str | None], prune: bool = False
+) -> dict[str, Indexed]:
+    """Index what the logs with these keys have gained, unless their stamps show that they gained nothing.
 
+    With `prune` they are all of the user's, so any other was deleted by hand or from another machine.
+    """
+    if not stamps and not prune:
+        return {}
+    with index.transaction() as execute:
+        rows = index_rows.read_sessions(execute, index.owner, None if prune else stamps)
+    if prune and (gone := rows.keys() - stamps.keys()) and (gone := gone - backend.stamps().keys()):
+        index.erase(gone)
 
-@dataclass
-class Hidden:
-    floor: int = 0
-    undone: list[Span] = field(default_factory=list)
-    withheld: list[Span] = field(default_factory=list)  # visible, but never to be sent to a model
-
-    def spans(self, for_model: bool) -> list[Span]:
-        return [(0, self.floor), *self.undone, *(self.withheld if for_model else ())]
-
-    def take_in(self, marker: Record, state: State) -> None:
-        self.floor, self.withheld = state.floor, list(state.withheld)
-        if since := marker.since:
-            while self.undone and self.undone[-1][1] >= since:
-                since = min(since, self.undone.pop()[0])
-            self.undone.append((since, marker.id + 1))
-
-
-@dataclass(frozen=True)
-class Indexed:
-    """A row of `sessions`: how far a log has been indexed."""
-
-    id: int = 0
-    key: str = ""
-    stamp: str = ""  # the log's, if the index held all of it at the time
-    last_id: int = 0
-    last_time: str = ""
-    last_checksum: int = 0
-    passages: int = 0
-    hidden_json: str = "{}"
-
-    @property
-    def hidden(self) -> Hidden:
+    current = {key: rows[key] for key in stamps if key in rows and _is_current(rows[key], stamps[key])}
+    behind = [key for key in stamps if key not in current]
+    for done, key in enumerate(behind, 1):
         try:
-            return Hidden(**json.loads(self.hidden_json))
-        except (ValueError, TypeError) as error:
-            raise sqlite3.DatabaseError("a session's row is damaged") from error
+            if (log := backend.log_at(key)) is None:  # it is no log, and isn't tried again until it changes
+                current[key] = Indexed(0, Progress(stamp=stamps[key] or ""))
+            elif indexed := _update(index, log, rows.get(key)):
+                current[key] = indexed
+        except StorageError as error:
+            if isinstance(error, IndexUnavailableError):
+                raise
+            logger.warning("Skipped a session: %s", error)
+        if len(behind) > MANY_SESSIONS and prune:
+            report_progress("Indexing sessions", done, len(behind))
+    return current
 
 
-def checksum(text: str) -> int:
-    return zlib.crc32(text.encode(errors="surrogatepass"))
+def utc_minute(moment: datetime) -> int:
+    """Minutes from the year 1. A time without an offset is taken as local."""
+    try:
+        moment = moment if moment.tzinfo else moment.astimezone()
+    except (ValueError, OverflowError, OSError):  # outside the years that the platform knows
+        moment = moment.replace(tzinfo=UTC)
+    return max(0, min((moment - _YEAR_ONE) // timedelta(minutes=1), _LAST_MINUTE))
 
 
-def read_passages(connection: sqlite3.Connection, indexed: Indexed) -> memoryview:
-    """The passage table, as FIELDS integers for each passage."""
-    blocks = connection.execute("SELECT rows FROM passages WHERE session = ? ORDER BY block", (indexed.id,))
-    table = _integers(b"".join([rows for (rows,) in blocks]))
-    # Since `indexed` was read, others may have extended the session, or erased it.
-    [count] = connection.execute(
-        "SELECT total(passages) FROM sessions WHERE id = ?", (indexed.id,)
-    ).fetchone()
-    if len(table) != count * FIELDS:
-        raise sqlite3.DatabaseError("its tables disagree")
-    return table[: indexed.passages * FIELDS]
+def _is_current(indexed: Indexed, stamp: str | None) -> bool:
+    return bool(stamp) and (indexed.progress.version, indexed.progress.stamp) == (VERSION, stamp)
 
 
-def read_postings(
-    connection: sqlite3.Connection, indexed: Indexed, wanted: Collection[str]
-) -> dict[str, memoryview]:
-    """The postings of those terms that occur. Another writer may have added passages after `indexed`."""
-    by_checksum = {checksum(term): term for term in wanted}
-    blocks = range(indexed.passages // BLOCK + 1)
-    found = defaultdict(list)
-    for term, numbers in connection.execute(
-        f"SELECT term, passages FROM postings WHERE session = ? AND block IN ({','.join(map(str, blocks))})"
-        f" AND term IN ({','.join('?' * len(by_checksum))}) ORDER BY block",
-        (indexed.id, *by_checksum),
+class _RewrittenError(Exception):
+    """The log is no longer the one that was indexed."""
+
+
+def _update(index: IndexDatabase, log: Log, indexed: Indexed | None) -> Indexed | None:
+    """None if the session doesn't exist.
+
+    Its row is there before its log is read, and each batch is saved only if the row is as it was. So an
+    erasure, which deletes the row, also stops whoever read the log before it.
+    """
+    while stamp := log.stamp():
+        if indexed is None or indexed.progress.version != VERSION:
+            indexed = index_rows.start_session(index, log.key, instead_of=indexed)
+        elif indexed.progress.stamp == stamp:
+            return indexed
+        try:
+            indexed, is_whole = _extend(index, log, indexed, stamp)
+        except _RewrittenError:
+            indexed = index_rows.start_session(index, log.key, instead_of=indexed)
+        else:
+            if is_whole:
+                return indexed
+    if indexed:
+        with index.transaction(write=True) as execute:
+            delete_sessions(execute, index.owner, [log.key])
+    return None
+
+
+def _extend(index: IndexDatabase, log: Log, indexed: Indexed, stamp: str) -> tuple[Indexed | None, bool]:
+    """The session's row afterwards, and whether we got to the end before someone else changed that."""
+    first = indexed.progress
+    records = log.forwards(max(first.last_id - 1, 0))
+    if first.last_id and _identity(next(records, None)) != (
+        first.last_id,
+        first.last_time,
+        first.last_checksum,
     ):
-        found[by_checksum[term]].append(numbers)
-    return {term: _integers(b"".join(parts)) for term, parts in found.items()}
-
-
-def update_index(index: IndexFile, log: Log) -> Indexed:
-    """Index what the log has gained, or all of it again if it is no longer the log that was indexed."""
-    while True:
-        with index.transaction() as connection:
-            indexed = _indexed(connection, log)
-        stamp = log.stamp()
-        if stamp == indexed.stamp != "":
-            return indexed
-        newest = next(log.backwards(), None)
-        if indexed.id and _was_rewritten(log, indexed, newest):
-            with index.transaction(write=True) as connection:
-                connection.execute("DELETE FROM sessions WHERE id = ?", (indexed.id,))
-        elif newest is None:
-            return indexed
-        elif caught_up := _extend(index, log, indexed, stamp, newest.id):
-            return caught_up
-
-
-def _indexed(connection: sqlite3.Connection, log: Log) -> Indexed:
-    row = connection.execute("SELECT * FROM sessions WHERE key = ?", (log.key,)).fetchone()
-    return Indexed(*row) if row else Indexed(key=log.key)
-
-
-def _was_rewritten(log: Log, indexed: Indexed, newest: Record | None) -> bool:
-    changed_without_growing = indexed.stamp != "" and newest is not None and newest.id == indexed.last_id
-    return changed_without_growing or not _still_has_last(log, indexed)
-
-
-def _still_has_last(log: Log, indexed: Indexed) -> bool:
-    last = next(log.forwards(indexed.last_id - 1), None)
-    return last is not None and _identity(last) == (indexed.last_id, indexed.last_time, indexed.last_checksum)
-
-
-def _identity(record: Record) -> tuple[int, str, int]:
-    return record.id, record.time, checksum(record.kind if record.state else record.text)
-
-
-def _extend(index: IndexFile, log: Log, indexed: Indexed, stamp: str, newest_id: int) -> Indexed | None:
-    """None if someone else changed this session's index meanwhile."""
-    first_id, records = indexed.last_id, log.forwards(indexed.last_id)
-    total = newest_id - first_id
-    more = True
+        raise _RewrittenError
+    more, total = True, 0
     while more:
-        if total > BATCH and indexed.last_id < newest_id:
-            report_progress("Indexing messages", indexed.last_id - first_id, total)
-        batch = _Batch(log, indexed)
+        batch = _Batch(indexed.progress, first.erasures if first.last_id else None)
         more = batch.fill(records)
-        if not more and log.stamp() == stamp:
-            batch.after = replace(batch.after, stamp=stamp)
-        with index.transaction(write=True) as connection:
-            if _indexed(connection, log) != indexed:
-                return None
-            if not indexed.id and log.stamp() != stamp and not _still_has_last(log, batch.after):
-                return None  # it was erased as we read it
-            indexed = batch.write(connection)
-    if total > BATCH:
-        report_progress("Indexing messages", total, total)
-    return indexed
+        if first.stamp and batch.progress.last_id == first.last_id != 0:
+            raise _RewrittenError  # it changed without growing
+        progress = batch.progress._replace(stamp=stamp if not more and log.stamp() == stamp else "")
+        with index.transaction(write=True) as execute:
+            found = index_rows.read_sessions(execute, index.owner, [log.key]).get(log.key)
+            if found != indexed:
+                return found, False
+            _add_passages(execute, index.owner, indexed, batch.entries())
+            index_rows.save_progress(execute, indexed.id, progress)
+        indexed = Indexed(indexed.id, progress)
+
+        if more and not total and (newest := next(log.backwards(), None)):
+            total = newest.id - first.last_id
+        if total and (not more or progress.last_id - first.last_id < total):
+            report_progress("Indexing messages", progress.last_id - first.last_id if more else total, total)
+    return indexed, True
+
+
+def _identity(record: Record | None) -> tuple[int, str, int] | None:
+    if record is None:
+        return None
+    return (record.id, record.time, checksum(record.kind if record.state else record.text))
+
+
+def _add_passages(execute: Execute, owner: str, indexed: Indexed, entries: Entries) -> None:
+    """They are packed together with the last block, or each turn would leave a tiny one."""
+    first = indexed.progress.passages
+    if not entries.table.size:
+        return
+    if first:
+        try:
+            [last] = index_rows.read_blocks(execute, owner, WORDS, {indexed.id: first - 1})[indexed.id]
+            entries, first = entries_of(last.data).followed_by(entries), last.start
+        except (KeyError, ValueError) as error:  # the block is missing or damaged
+            raise _RewrittenError from error
+        index_rows.delete_block(execute, indexed.id, WORDS, last)
+    for start, stop, data in pack(entries):
+        index_rows.add_block(execute, indexed.id, WORDS, Block(first + start, first + stop, data))
+
+
+class _Checksums(dict[str, int]):
+    def __missing__(self, term: str) -> int:
+        self[term] = found = checksum(term)
+        return found
 
 
 class _Batch:
     """Index entries for some records, made outside any transaction."""
 
-    def __init__(self, log: Log, before: Indexed) -> None:
-        self.after = replace(before, stamp="")
-        self._log = log
-        self._count = before.passages
-        self._rows: defaultdict[int, list[int]] = defaultdict(list)
-        self._postings: defaultdict[int, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    def __init__(self, progress: Progress, erasures: int | None) -> None:
+        self.progress = progress
+        self._erasures = erasures  # as the passages that are indexed already knew them
+        self._passages: list[Passage] = []
+        self._terms, self._counts = array("I"), array("I")
+        self._checksums = _Checksums()
+        self._gave_way = time.perf_counter()
 
     def fill(self, records: Iterator[Record]) -> bool:
         """Take records until the batch is full. False if they ran out first."""
-        hidden, last, full = self.after.hidden, None, False
+        last, is_full = None, False
         for taken, last in enumerate(islice(records, BATCH), 1):
             if last.state:
-                hidden.take_in(last, last.state)
-            elif last.role != "system" and not (last.role == "tool" and last.name in ECHOING_TOOLS):
-                self._add(last)
-            if full := taken == BATCH or self._count - self.after.passages >= BATCH:
+                self._take_state(last, last.state)
+            else:
+                self._add(last, searchable_text(last))
+                if not self.progress.label_id and opening_of(last):
+                    self.progress = self.progress._replace(label_id=last.id)
+            if is_full := max(taken, len(self._passages)) >= BATCH:
                 break
-        if last:
-            row = (*_identity(last), self._count, json.dumps(vars(hidden)))
-            self.after = Indexed(self.after.id, self.after.key, "", *row)
-        return full
-
-    def write(self, connection: sqlite3.Connection) -> Indexed:
-        _, *row = vars(self.after).values()
-        saved = connection.execute(
-            "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (self.after.id or None, *row)
-        )
-        session = saved.lastrowid or 0
-        connection.executemany(
-            "INSERT INTO passages VALUES (?, ?, ?)"
-            " ON CONFLICT (session, block) DO UPDATE SET rows = CAST(rows || excluded.rows AS BLOB)",
-            [(session, block, array("I", rows)) for block, rows in self._rows.items()],
-        )
-        for block, postings in self._postings.items():
-            connection.executemany(
-                "INSERT INTO postings VALUES (?, ?, ?, ?) ON CONFLICT (session, block, term)"
-                " DO UPDATE SET passages = CAST(passages || excluded.passages AS BLOB)",
-                [(session, block, checksum(term), array("I", numbers)) for term, numbers in postings.items()],
+        if identity := _identity(last):
+            minutes = (passage.utc_minute for passage in self._passages if not passage.is_title)
+            self.progress = self.progress._replace(
+                passages=self.progress.passages + len(self._passages),
+                last_id=identity[0],
+                last_time=identity[1],
+                last_checksum=identity[2],
+                last_minute=max([self.progress.last_minute, *minutes]),
             )
-        return replace(self.after, id=session)
+        return is_full
 
-    def _add(self, record: Record) -> None:
-        text, time = record.whole_text, datetime.fromisoformat(record.time)
-        minute = min(time.toordinal() * MINUTES_A_DAY + time.hour * 60 + time.minute, 2**32 - 1)
-        speaker = checksum(name_term(record.name)) if record.name and record.role != "tool" else 0
-        asks = "?" in text[-200:] or "？" in text[-200:]
+    def entries(self) -> Entries:
+        return Entries(
+            np.array(self._passages, np.uint32).reshape(-1, FIELDS).T,
+            np.array(self._terms, np.uint32),
+            np.repeat(np.arange(len(self._counts)), self._counts),
+        )
+
+    def _take_state(self, record: Record, state: State) -> None:
+        if self._erasures not in (None, state.erasures):
+            raise _RewrittenError
+        undone = list(self.progress.undone)
+        if since := record.since:
+            while undone and undone[-1][1] >= since:
+                since = min(since, undone.pop()[0])
+            undone.append((since, record.id + 1))
+        title = (state.title or "")[:LONGEST_TITLE]
+        if checksum(title) != self.progress.title_checksum:
+            self._add(record, title)
+            self.progress = self.progress._replace(title_id=record.id, title_checksum=checksum(title))
+        self.progress = self.progress._replace(
+            state_id=record.id,
+            label_id=record.id if state.label else 0,
+            erasures=state.erasures,
+            unshared=state.unshared,
+            floor=state.floor,
+            undone=tuple(undone),
+            withheld=state.withheld,
+        )
+
+    def _add(self, record: Record, text: str) -> None:
+        said = datetime.fromisoformat(record.time)
+        minute = min(said.toordinal() * MINUTES_A_DAY + said.hour * 60 + said.minute, _LAST_MINUTE)
+        role = record.role
+        name = None if record.state or role == "tool" else record.name
+        speaker = checksum(name_term(name)) if name else 0
         for start, end in passages(text):
-            passage, block = text[start:end], self._count // BLOCK
-            self._rows[block] += Passage(
-                record.id, start, end, rough_tokens(passage), minute, speaker, record.role == "human", asks
+            passage = text[start:end]
+            self._passages.append(
+                Passage(
+                    *(record.id, start, end, rough_tokens(passage), minute, speaker),
+                    from_user=role == "human",
+                    from_tool=role == "tool",
+                    traits=traits_of(passage),
+                    fingerprint=fingerprint(passage),
+                    utc_minute=utc_minute(said),
+                    is_title=record.state is not None,
+                )
             )
-            postings = self._postings[block]
-            for term in terms(passage):
-                postings[term].append(self._count)
-            self._count += 1
+            found = terms(passage)
+            self._terms.extend(map(self._checksums.__getitem__, found))
+            self._counts.append(len(found))
+            self._give_way()
 
-
-def _integers(packed: bytes) -> memoryview:
-    if len(packed) % 4:
-        raise sqlite3.DatabaseError("a block is cut short")
-    return memoryview(packed).cast("I")
+    def _give_way(self) -> None:
+        """Another thread's turn would otherwise wait 5 ms for the interpreter after each read and write."""
+        if time.perf_counter() - self._gave_way > GIVE_WAY_SECONDS:
+            time.sleep(0)
+            self._gave_way = time.perf_counter()

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from longtalk.util.recall.index import checksum
+from longtalk.util.recall.blocks import checksum
 from longtalk.util.recall.terms import STOP_CHARACTERS, UNSPACED, ends, is_follow_up, keywords, located_terms
 
 MOST_TERMS = 64

@@ -10,10 +10,11 @@ from datetime import date
 import numpy as np
 from numpy.typing import NDArray
 
+from longtalk.util.recall.blocks import MINUTES_A_DAY, Passage, checksum
 from longtalk.util.recall.corpus import Corpus, Floats, Integers, run_bounds
 from longtalk.util.recall.dates import named_periods
-from longtalk.util.recall.index import MINUTES_A_DAY, Passage, checksum
 from longtalk.util.recall.query import Query
+from longtalk.util.recall.traits import Trait
 
 WEIGHTS = {
     "match": 3.0,  # its best passage has the question's words (BM25) or, with embeddings, its meaning
@@ -43,11 +44,11 @@ K1, B = 1.2, 0.75  # BM25's usual constants
 
 
 class Ranking:
-    """The ids and rough sizes of messages, best first."""
+    """The numbers and rough sizes of messages, best first."""
 
     def __init__(self, corpus: Corpus, messages: Integers, matches: Floats) -> None:
         self._corpus, self._messages, self._matches = corpus, messages, matches
-        self.ids: list[int] = corpus.of_messages("message", messages).tolist()
+        self.messages: list[int] = messages.tolist()
         self.sizes: list[int] = corpus.sizes(messages).tolist()
 
     def good_passages(self, place: int) -> list[Passage]:
@@ -80,10 +81,15 @@ def rank(
     if not (relevant or dated.any()):
         return None
 
-    match, asks = corpus.best_of_messages(matches), corpus.of_messages("asks")
+    match, asks = (
+        corpus.best_of_messages(matches),
+        corpus.of_passages("traits")[corpus.starts[1:] - 1] & Trait.ASKS,
+    )
     speaker = _spoke(corpus, query, speakers)
     chosen = _worth_scoring(np.where((match > 0) | dated, match + dated + speaker / 4, 0))
-    sittings = np.cumsum(np.abs(np.diff(minutes, prepend=0)) > SITTING_GAP_MINUTES)
+    opens = np.abs(np.diff(minutes, prepend=0)) > SITTING_GAP_MINUTES
+    opens[corpus.session_starts[:-1]] = True
+    sittings = np.cumsum(opens)
     first, end = (np.searchsorted(sittings, sittings[chosen], side) for side in ("left", "right"))
 
     def around(reach: int) -> Floats:
@@ -117,7 +123,7 @@ class _Words:
         lengths = np.diff(corpus.offsets)
         damping = _damping(lengths)
         for term, weight in query.weights.items():
-            postings = corpus.postings.get(term, corpus.numbers[:0])
+            postings = corpus.postings.get(term, corpus.starts[:0])
             bounds = run_bounds(postings)
             passages, counts = postings[bounds[:-1]], bounds[1:] - bounds[:-1]
             # A term that never occurs counts as the rarest that does.

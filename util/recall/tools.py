@@ -9,7 +9,10 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException, tool
 
 from longtalk.util.history.history import History
+from longtalk.util.log.names import session_key
 from longtalk.util.log.records import Record
+from longtalk.util.recall.excerpt import OUTDATED, Excerpt, short_title
+from longtalk.util.recall.searchable import searchable_text
 
 if TYPE_CHECKING:
     from longtalk.util.recall.recall import Recall
@@ -18,7 +21,9 @@ LONGEST_READ = 8000
 MOST_MATCHES = 20
 MATCH_CONTEXT = 120
 MOST_HITS = 8
+MOST_AROUND = 10
 
+_NO_MESSAGE = "There is no message with id {}. Use the id that a clipped text or a search names."
 _HISTORY = "__longtalk_session"
 _RECALL = "__longtalk_recall"
 
@@ -58,27 +63,54 @@ def history_tools(
 
     @tool
     def read_output(
-        id: int, config: RunnableConfig, start: int = 0, length: int = 4000, find: str = ""
+        id: int,
+        config: RunnableConfig,
+        start: int = 0,
+        length: int = 4000,
+        find: str = "",
+        around: int = 0,
+        session: str = "",
     ) -> str:
-        """Read a clipped message by id: `length` characters from `start`, or the lines that hold `find`."""
-        text = _stored_text(history_for(config), id)
+        """Read a clipped or found message by id: `length` characters from `start`, the lines that hold `find`, or it and `around` messages on each side. Give `session` if the hit names one."""  # noqa: E501
+        history = history_for(config)
+        if around > 0 or session not in ("", history.log.key, history.session_id):
+            reach = min(max(around, 0), MOST_AROUND)
+            found = recall_for(config).around(session or history.log.key, id, reach)
+            if not (own := [each for each in found if each.message_id == id]):
+                raise ToolException(_NO_MESSAGE.format(id))
+            if around > 0:
+                return "\n".join(_hit(each, _clipped(each, LONGEST_READ // len(found))) for each in found)
+            text, label = own[0].text, _hit(own[0], "")
+        else:
+            text, label = _stored_text(history, id), ""
         start = max(0, start + len(text) if start < 0 else start)
-        return _matches(text, find, start) if find else _range(text, start, length)
+        return label + (_matches(text, find, start) if find else _range(text, start, length))
 
     @tool
     def search_history(query: str, config: RunnableConfig) -> str:
-        """Search this whole conversation, earlier parts too, by keywords."""
+        """Search all that was said before, also what is no longer shown, by keywords."""
         history = history_for(config)
         # The turn under way holds the query's words too, and the model has it already.
         turn = history.last_turn()
-        seen = {record.id for record in turn} if turn and _is_under_way(turn) else set()
-        hits = recall_for(config).search(query, MOST_HITS + len(seen))
-        hits = [hit for hit in hits if hit.message_id not in seen][:MOST_HITS]
-        lines = [f"[id={hit.message_id} {hit.time[:10]} {hit.role}] {hit.text}" for hit in hits]
-        return "\n".join(lines) or "Nothing was found. Try other words."
+        before = turn[0].id if turn and _is_under_way(turn) else history.state().last_id + 1
+        hits = recall_for(config).search(query, MOST_HITS, before)
+        return "\n".join(_hit(hit, hit.text) for hit in hits) or "Nothing was found. Try other words."
 
     read_output.handle_tool_error = True
     return [read_output, search_history]
+
+
+def _hit(excerpt: Excerpt, text: str) -> str:
+    """A session is named by its key, which a model can copy whatever characters its id has."""
+    label = f"id={excerpt.message_id} {excerpt.time[:10]} {excerpt.role}"
+    if excerpt.elsewhere:
+        label = f"session={session_key(excerpt.session_id)} {label} in {short_title(excerpt)}"
+    return f"[{label}{f', {OUTDATED}' * excerpt.outdated}] {text}"
+
+
+def _clipped(excerpt: Excerpt, length: int) -> str:
+    text = excerpt.text
+    return text if len(text) <= length else f"{text[:length]}… [go on with start={length}]"
 
 
 def _is_under_way(turn: list[Record]) -> bool:
@@ -88,10 +120,8 @@ def _is_under_way(turn: list[Record]) -> bool:
 def _stored_text(history: History, message_id: int) -> str:
     record = next((record for record in history.backwards() if record.id <= message_id), None)
     if record is None or record.id != message_id or history.state().withholds(message_id):
-        raise ToolException(
-            f"There is no message with id {message_id}. Use the id that a clipped text names."
-        )
-    return record.whole_text
+        raise ToolException(_NO_MESSAGE.format(message_id))
+    return searchable_text(record) or record.whole_text
 
 
 def _range(text: str, start: int, length: int) -> str:

@@ -1,188 +1,208 @@
-"""Embeddings of passages: made a few seconds' worth a turn, kept in the index, compared with the question."""
+"""Vectors of passages: made in the background, kept in the index, and compared with the question.
 
+A block of vectors holds its passages' numbers as 32-bit integers, and then a byte for each dimension of each.
+"""
+
+import hashlib
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING
-from weakref import finalize
 
 import numpy as np
-from numpy.typing import NDArray
 
 from longtalk.util._base.logging import logger, report_progress
-from longtalk.util.errors import LongtalkError
-from longtalk.util.log.protocol import Log
-from longtalk.util.log.reading import message_at
-from longtalk.util.recall.corpus import Corpus, Floats, Integers
-from longtalk.util.recall.index import checksum
-from longtalk.util.recall.index_file import IndexFile
+from longtalk.util.errors import StorageError
+from longtalk.util.log.index import IndexDatabase
+from longtalk.util.recall import index_rows
+from longtalk.util.recall.background import Background
+from longtalk.util.recall.corpus import Corpus, Flags, Floats, Integers, run_bounds
+from longtalk.util.recall.embedder import Embedder, EmbeddingError, Packed
+from longtalk.util.recall.index_rows import Block, with_index
+from longtalk.util.recall.loaded import Session, Vectors
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
 
-BACKLOG_SECONDS = 10.0  # a turn starts no new batch after this long
+WAIT_SECONDS = 0.2  # for a backlog, from the start of a recall
+LEAST_WAIT_SECONDS = 0.05  # after the question's own embedding, however long that took
 BATCH = 32
-PAUSE_SECONDS = 60.0  # after a failure, so that a dead endpoint doesn't slow every turn
-# A name alone doesn't tell models apart (a local server answers to any), so we compare a vector too.
-PROBE = "Which model gives this sentence its vector?"
-SAME_MODEL = 0.995
+SAME_MODEL = 0.995  # the cosine of two vectors for the probe
 
-Vectors = NDArray[np.float32]
+_background = Background()
 
 
-class _EmbeddingError(Exception):
-    pass
+class Meaning:
+    """How near in meaning passages are to a question. `wanted` flags those that are worth embedding."""
 
+    def __init__(self, embeddings: "Embeddings") -> None:
+        self._embedder = Embedder(embeddings)
 
-@dataclass
-class _Health:
-    """What we know of an Embeddings object, for as long as it lives."""
+    def scores(self, corpus: Corpus, question: str, wanted: Flags | None = None) -> Floats | None:
+        """For each passage, how far it is from the usual similarity (0) to identity (1).
 
-    probe: Vectors | None = None
-    failed_at: float | None = None
-
-
-_health: dict[int, _Health] = {}  # by id, since pydantic's objects have no hash
-
-
-class VectorScorer:
-    def __init__(self, embeddings: "Embeddings", log: Log) -> None:
-        self._embeddings, self._log = embeddings, log
-        if id(embeddings) not in _health:
-            _health[id(embeddings)] = _Health()
-            finalize(embeddings, _health.pop, id(embeddings), None)
-        self._health = _health[id(embeddings)]
-
-    def scores(self, index: IndexFile, session: int, corpus: Corpus, question: str) -> Floats | None:
-        """For each passage, how far it is from the usual similarity (0) to identity (1); None on failure."""
-        failed_at = self._health.failed_at
-        if failed_at is not None and time.monotonic() < failed_at + PAUSE_SECONDS:
+        One that has no vector yet gets 0. None if none has one, or if the model fails.
+        """
+        similarities = None
+        if not self._embedder.is_paused:
+            with suppress(EmbeddingError):
+                similarities = self._similarities(corpus, question, wanted)
+        self._embedder.tell_of_failure()
+        if similarities is None or not len(known := similarities[~np.isnan(similarities)]):
             return None
+        usual = float(known.mean())
+        return np.nan_to_num((similarities - usual) / max(1 - usual, 1e-3), copy=False)
+
+    def embed_all(self, corpus: Corpus, wanted: Flags | None = None) -> None:
+        """Embed the backlog now, with progress. Raises ModelError if the model fails."""
+        for done, total in self._backlog(corpus, wanted):
+            if total > BATCH:
+                report_progress("Embedding messages", done, total)
+
+    def _similarities(self, corpus: Corpus, question: str, wanted: Flags | None) -> Floats | None:
+        """NaN for a passage that has no vector, or one of zeros, by which a model declines a text."""
+        embedder, deadline = self._embedder, time.monotonic() + WAIT_SECONDS
+        vectors, thread = self._known_vectors(corpus), None
+        if vectors is None or len(_missing(corpus, vectors, wanted)):
+            subject = id(corpus.loaded), id(embedder.embeddings)
+            thread = _background.start(subject, self._quietly(copy(corpus), wanted))
+        asked = embedder.question(question) if embedder.is_ready else None
+        # Only the turn that starts on a backlog waits. Mostly that is the last turn's two messages.
+        if thread:
+            thread.join(max(deadline - time.monotonic(), LEAST_WAIT_SECONDS))
+        if (vectors := self._known_vectors(corpus)) is None:
+            return None
+        asked = embedder.question(question) if asked is None else asked
+        if len(asked) != vectors.dimensions:
+            return None
+        if not len(_missing(corpus, vectors, wanted)):
+            embedder.worked()
+        slots, cosines = vectors.cosines(asked)
+        similarities = np.full(len(corpus) + 1, np.nan)  # the last is for those that the corpus lacks
+        similarities[corpus.positions(slots)] = cosines
+        return similarities[:-1] if wanted is None else np.where(wanted, similarities[:-1], np.nan)
+
+    def _quietly(self, corpus: Corpus, wanted: Flags | None) -> Iterator[object]:
+        """The next turn tells of a model's failure, and meets a store's itself."""
         try:
-            similarities = self._similarities(index, session, corpus, question)
-        except _EmbeddingError as error:
-            if failed_at is None:
-                logger.warning(
-                    "Embeddings failed (%s), so recall goes by words until they work again.", error
-                )
-            self._health.probe, self._health.failed_at = None, time.monotonic()
-            return None
-        self._health.failed_at = None
-        if np.isnan(similarities).all():
-            return None
-        usual = float(np.nanmean(similarities))
-        return np.nan_to_num((similarities - usual) / max(1 - usual, 1e-3))
+            yield from () if self._embedder.is_paused else self._backlog(corpus, wanted)
+        except (EmbeddingError, StorageError) as error:
+            logger.debug("Embedding in the background stopped: %s", error)
 
-    def _similarities(self, index: IndexFile, session: int, corpus: Corpus, question: str) -> Floats:
-        """NaN for a passage that has no vector yet, or one of zeros, by which a model declines a text."""
-        similarities = np.full(corpus.numbers[-1] + 1, np.nan)
-        embedded = np.zeros(len(similarities), bool)
-        [asked] = _checked(lambda: [self._embeddings.embed_query(_sendable(question))], 1)
-        if asked.any():
-            model = self._model(index, len(asked))
-            for numbers, vectors in _stored(index, session, model, len(similarities)):
-                similarities[numbers], embedded[numbers] = _cosines(vectors, asked), True
-            missing = np.flatnonzero(~embedded[corpus.numbers])[::-1]
-            for numbers, vectors in self._embed(corpus, missing, len(asked)):
-                with index.transaction(write=True) as connection:
-                    connection.executemany(
-                        "REPLACE INTO vectors SELECT id, ?, ?, ? FROM sessions WHERE id = ?",
-                        [
-                            (model, number, vector.tobytes(), session)
-                            for number, vector in zip(numbers.tolist(), vectors, strict=True)
-                        ],
-                    )
-                similarities[numbers] = _cosines(vectors, asked)
-        return similarities[corpus.numbers]
+    def _backlog(self, corpus: Corpus, wanted: Flags | None) -> Iterator[tuple[int, int]]:
+        """Embeds a batch at each step, newest first, and tells how many passages of how many are done."""
+        probe, index = self._embedder.probe(), corpus.backend.index
+        model = _Model(self._embedder.name, probe)
+        if (vectors := corpus.loaded.vectors.get(model.id)) is None:
+            vectors = Vectors(with_index(index, model.stored_as), len(probe))
+        # Other processes may have embedded them.
+        with vectors.filling:
+            with_index(index, partial(_load, corpus, vectors, _missing(corpus, vectors, wanted)))
+        vectors = corpus.loaded.vectors.setdefault(model.id, vectors)
 
-    def _model(self, index: IndexFile, size: int) -> int:
-        probe = self._health.probe
-        if probe is None or len(probe) != size:
-            [probe] = _checked(lambda: self._embeddings.embed_documents([PROBE]), 1, size)
-            self._health.probe = probe
-        packed = _packed(probe[None])
-        names = [getattr(self._embeddings, attribute, "") for attribute in ("model", "model_name")]
-        name = checksum(
-            " ".join([type(self._embeddings).__name__, *(n for n in names if isinstance(n, str))])
-        )
-        with index.transaction(write=True) as connection:
-            for model, known in connection.execute(
-                "SELECT id, probe FROM models WHERE name = ? AND length(probe) = ?", (name, size)
-            ):
-                vector = np.frombuffer(known, np.int8)[None]
-                if known == packed.tobytes() or _cosines(vector, probe)[0] >= SAME_MODEL:
-                    return int(model)
-            added = connection.execute(
-                "INSERT INTO models (name, probe) VALUES (?, ?)", (name, packed.tobytes())
+        missing = _missing(corpus, vectors, wanted)
+        for end in range(len(missing), 0, -BATCH):
+            yield len(missing) - end, len(missing)
+            with vectors.filling:
+                batch = missing[max(end - BATCH, 0) : end]
+                if len(batch := batch[~np.isin(corpus.slots[batch], vectors.slots)]):
+                    corpus.forget_records()
+                    packed = self._embedder.documents(corpus.texts(batch))
+                    vectors.add(corpus.slots[batch], packed)
+                    with_index(index, partial(model.save, vectors.model, _blocks(corpus, batch, packed)))
+        yield len(missing), len(missing)
+
+    def _known_vectors(self, corpus: Corpus) -> Vectors | None:
+        probe = self._embedder.known_probe
+        return None if probe is None else corpus.loaded.vectors.get(_Model(self._embedder.name, probe).id)
+
+
+class _Model:
+    """An embedding model, as the index knows it."""
+
+    def __init__(self, name: int, probe: Packed) -> None:
+        self._name, self._probe = name, probe
+        digest = hashlib.blake2b(b"%d %b" % (name, probe.tobytes()), digest_size=7).digest()
+        self.id = 1 + int.from_bytes(digest)
+
+    def stored_as(self, index: IndexDatabase) -> int:
+        """The id under which its vectors are stored. A server's vectors vary a little from call to call."""
+        with index.transaction() as execute:
+            rows = execute(
+                "SELECT id, probe FROM longtalk_index_models WHERE name = ? ORDER BY id", self._name
             )
-            return added.lastrowid or 0
+        probe = self._probe.astype(float)
+        for model, data in rows:
+            known = np.frombuffer(data, np.int8).astype(float)
+            if len(known) == len(probe) and known @ probe > SAME_MODEL * np.sqrt(
+                known @ known * (probe @ probe)
+            ):
+                return int(model)
+        return self.id
 
-    def _embed(
-        self, corpus: Corpus, missing: Integers, size: int
-    ) -> Iterator[tuple[Integers, NDArray[np.int8]]]:
-        @lru_cache(maxsize=1)  # a message's passages come one after another
-        def text_of(message: int) -> str:
-            record = message_at(self._log, message)
-            return record.whole_text if record else ""
-
-        deadline = time.monotonic() + BACKLOG_SECONDS
-        try:
-            for done in range(0, len(missing), BATCH):
-                if len(missing) > BATCH:
-                    report_progress("Embedding messages", done, len(missing))
-                batch = missing[done : done + BATCH]
-                texts = [_sendable(text_of(p.message)[p.start : p.end]) for p in map(corpus.passage, batch)]
-                vectors = _checked(partial(self._embeddings.embed_documents, texts), len(texts), size)
-                yield corpus.numbers[batch], _packed(vectors)
-                if time.monotonic() > deadline:
-                    break
-        finally:
-            if len(missing) > BATCH:
-                report_progress("Embedding messages", len(missing), len(missing))
+    def save(self, stored_as: int, blocks: list[tuple[Session, Block]], index: IndexDatabase) -> None:
+        keys = [session.key for session, _ in blocks]
+        with index.transaction() as execute:  # a write would create the index of a user who was deleted
+            if not index_rows.read_sessions(execute, index.owner, keys):
+                return
+        with index.transaction(write=True) as execute:
+            model = stored_as, self._name, self._probe.tobytes()
+            execute("INSERT INTO longtalk_index_models VALUES (?, ?, ?) ON CONFLICT DO NOTHING", *model)
+            for session, block in blocks:
+                index_rows.add_block(execute, session.id, stored_as, block)
 
 
-def _stored(
-    index: IndexFile, session: int, model: int, below: int
-) -> Iterator[tuple[Integers, NDArray[np.int8]]]:
-    with index.transaction() as connection:
-        cursor = connection.execute(
-            "SELECT passage, vector FROM vectors WHERE session = ? AND model = ? AND passage < ?",
-            (session, model, below),
+def _missing(corpus: Corpus, vectors: Vectors, wanted: Flags | None) -> Integers:
+    missing = np.append(np.ones(len(corpus), bool) if wanted is None else wanted, False)
+    missing[corpus.positions(vectors.slots)] = False
+    return np.flatnonzero(missing)
+
+
+def _by_session(corpus: Corpus, positions: Integers) -> Iterator[tuple[Session, slice, Integers]]:
+    """For each session among these ascending positions: its part of them, and their numbers within it."""
+    sessions = corpus.session_of[corpus.messages_at(positions)]
+    bounds = run_bounds(sessions).tolist()
+    for part in map(slice, bounds, bounds[1:]):
+        session = corpus.sessions[sessions[part.start]]
+        yield session, part, session.slots.searchsorted(corpus.slots[positions[part]])
+
+
+def _blocks(corpus: Corpus, positions: Integers, packed: Packed) -> list[tuple[Session, Block]]:
+    return [
+        (
+            session,
+            Block(
+                int(numbers[0]),
+                int(numbers[-1]) + 1,
+                numbers.astype("<u4").tobytes() + packed[part].tobytes(),
+            ),
         )
-        while rows := cursor.fetchmany(1024):
-            numbers, vectors = zip(*rows, strict=True)
-            yield np.array(numbers), np.frombuffer(b"".join(vectors), np.int8).reshape(len(rows), -1)
+        for session, part, numbers in _by_session(corpus, positions)
+    ]
 
 
-def _checked(embed: Callable[[], list[list[float]]], count: int, size: int | None = None) -> Vectors:
-    try:
-        vectors = np.array(embed(), np.float32)
-    except LongtalkError as error:
-        raise _EmbeddingError(str(error).rstrip(".")) from error
-    except Exception as error:  # any client's failure; only its kind is told, as its text may quote a key
-        raise _EmbeddingError(type(error).__name__) from error
-    if vectors.ndim != 2 or vectors.shape != (count, size or vectors.shape[1] or 1):
-        raise _EmbeddingError("the vectors have the wrong shape")
-    if not np.isfinite(vectors).all():
-        raise _EmbeddingError("the vectors are not finite")
-    return vectors
-
-
-def _sendable(text: str) -> str:
-    """Endpoints refuse lone surrogates and empty texts."""
-    return text.encode(errors="replace").decode() if text.strip() else "-"
-
-
-def _packed(vectors: Vectors) -> NDArray[np.int8]:
-    """A byte for each dimension is enough to rank by."""
-    largest = np.abs(vectors).max(axis=1, keepdims=True).clip(min=1e-12)
-    packed: NDArray[np.int8] = np.rint(vectors / largest * 127).astype(np.int8)
-    return packed
-
-
-def _cosines(packed: NDArray[np.int8], vector: Vectors) -> Vectors:
-    vectors = packed.astype(np.float32)
-    with np.errstate(invalid="ignore"):
-        cosines: Vectors = vectors @ vector / (np.linalg.norm(vectors, axis=1) * np.linalg.norm(vector))
-    return cosines
+def _load(corpus: Corpus, vectors: Vectors, missing: Integers, index: IndexDatabase) -> None:
+    sessions = {
+        session.id: (session, int(numbers[0])) for session, _, numbers in _by_session(corpus, missing)
+    }
+    if not sessions:
+        return
+    with index.transaction() as execute:
+        since = {row_id: first for row_id, (_, first) in sessions.items()}
+        stored = index_rows.read_blocks(execute, index.owner, vectors.model, since)
+    slots, values = [], []
+    for row_id, blocks in stored.items():
+        own = sessions[row_id][0].slots
+        for block in blocks:
+            count, rest = divmod(len(block.data), 4 + vectors.dimensions)
+            if not rest:  # otherwise it is damaged, and its passages are embedded again
+                numbers = np.frombuffer(block.data, "<u4", count)
+                slots.append(np.where(numbers < len(own), own.take(numbers, mode="clip"), -1))
+                values.append(memoryview(block.data)[4 * count :])
+    if slots:
+        distinct, rows = np.unique(np.concatenate(slots), return_index=True)
+        new = (distinct >= 0) & ~np.isin(distinct, vectors.slots)
+        packed = np.frombuffer(b"".join(values), np.int8).reshape(-1, vectors.dimensions)
+        vectors.add(distinct[new], packed[rows[new]])

@@ -67,7 +67,7 @@ def test_a_path_a_url_and_a_folder_name_the_same_sqlite_file(tmp_path, monkeypat
     for number, location in enumerate(locations):
         open_history("sql", "s", location).add_user_message(str(number))
     assert texts(open_history("sql", "s", path).messages) == list("01234")
-    assert open_backend("sql", path).index_path.parent == tmp_path
+    assert open_backend("sql", path).index.path.parent == tmp_path
 
 
 def test_a_path_may_hold_what_a_url_cannot(tmp_path):
@@ -81,15 +81,13 @@ def test_the_default_is_a_file_in_the_data_folder(home):
     assert texts(open_history("sql", "s", home / "sessions.sqlite3").messages) == ["hello"]
 
 
-def test_every_spelling_of_a_postgres_url_names_the_same_database(postgres_url, home):
+def test_every_spelling_of_a_postgres_url_names_the_same_database(postgres_url):
     schemes = ["postgres", "postgresql", "postgresql+psycopg", "postgresql+psycopg2", "postgresql+asyncpg"]
     urls = [postgres_url.replace("postgresql", scheme, 1) for scheme in schemes]
     for url in urls:
         open_history("sql", "s", url).add_user_message("hello")
     assert len(open_history("sql", "s", postgres_url).messages) == len(schemes)
-    [index_path] = {open_backend("sql", url).index_path for url in urls}
-    assert index_path.is_relative_to(home)
-    assert index_path != open_backend("sql", postgres_url.replace("/chats", "/other")).index_path
+    assert len({open_backend("sql", url).index.address for url in urls}) == 1
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,14 @@ class Quoted(NamedTuple):
 class Chat:
     """A history and what recall finds in it. Tokens are characters, unless a test says otherwise."""
 
-    def __init__(self, history):
+    def __init__(self, history, **reach):
         self.history = history
         self.log = history.log
+        self.reach = reach
+
+    def across(self, **reach):
+        """The same chat, recalling from all of the user's."""
+        return Chat(self.history, across=True, **reach)
 
     def say(self, *messages):
         self.history.add_messages([("human", each) if isinstance(each, str) else each for each in messages])
@@ -35,14 +40,14 @@ class Chat:
 
     def excerpts(self, question, embeddings=None, **options):
         options = {"previous": "", "before": 2**31 - 1, "tokens": 1000, "count": len} | options
-        found = Recall(self.log, embeddings).excerpts(question, **options)
+        found = Recall(self.log, embeddings, **self.reach).excerpts(question, **options)
         return Quoted(render(found) if found else "", tuple(sorted(each.message_id for each in found)))
 
     def recalled(self, question, **options):
         return self.excerpts(question, **options).text
 
     def found(self, query, limit=20):
-        return [hit.text for hit in Recall(self.log).search(query, limit)]
+        return [hit.text for hit in Recall(self.log, **self.reach).search(query, limit)]
 
 
 @pytest.fixture

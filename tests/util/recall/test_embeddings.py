@@ -1,11 +1,14 @@
 import sys
+import threading
 
 import pytest
 from langchain_core.embeddings import Embeddings
 
-from longtalk.util.errors import UsageError
-from longtalk.util.recall import vectors
+from longtalk.util.errors import ModelError, UsageError
+from longtalk.util.recall import embedder, vectors
 from longtalk.util.recall.embeddings import LocalEmbeddings
+from longtalk.util.recall.loaded import forget_loaded
+from longtalk.util.recall.recall import Recall
 
 PETS, FOOD = ("puppy", "dog"), ("soup", "supper")
 
@@ -29,7 +32,8 @@ class Topics(Embeddings):
 
 
 @pytest.fixture
-def chat(on_disk):
+def chat(on_disk, monkeypatch):
+    monkeypatch.setattr(vectors, "WAIT_SECONDS", 60)  # so that a busy machine changes no result
     return on_disk().say("We adopted a puppy.").chatter()
 
 
@@ -40,9 +44,10 @@ def test_embeddings_find_what_shares_no_word_with_the_question(chat):
 
 def test_a_passage_is_embedded_once(chat):
     chat.recalled("dog", embeddings=Topics(PETS))
+    forget_loaded()
     later = Topics(PETS)
     assert "puppy" in chat.say("New.").recalled("dog", embeddings=later)
-    assert later.embedded == [vectors.PROBE, "New."]
+    assert later.embedded == [embedder.PROBE, "New."]
 
 
 def test_hidden_messages_are_neither_embedded_nor_recalled(chat):
@@ -62,12 +67,88 @@ def test_vectors_of_different_models_never_mix(chat):
         assert chat.excerpts("dog", embeddings=model, tokens=140).ids == (1,)
 
 
-def test_a_backlog_is_embedded_over_several_turns_newest_first(chat, monkeypatch):
-    monkeypatch.setattr(vectors, "BACKLOG_SECONDS", 0)
+class Slow(Topics):
+    """Embeds no document until it is let go, as a model that is being downloaded does."""
+
+    def __init__(self, *topics):
+        super().__init__(*topics)
+        self.called, self.let_go = threading.Event(), threading.Event()
+
+    def embed_documents(self, texts):
+        if texts != [embedder.PROBE]:
+            self.called.set()
+            assert self.let_go.wait(30)
+        return super().embed_documents(texts)
+
+
+def backlog_ends():
+    for thread in threading.enumerate():
+        if thread.name == "longtalk-backlog":
+            thread.join(30)
+
+
+def test_a_backlog_is_embedded_in_the_background_newest_first_while_words_serve(chat, monkeypatch):
+    monkeypatch.setattr(vectors, "WAIT_SECONDS", 0)
     monkeypatch.setattr(vectors, "BATCH", 8)
-    model = Topics(PETS)
-    assert ["puppy" in chat.recalled("dog", embeddings=model) for _ in range(3)] == [False, False, True]
+    model = Slow(PETS)
+    assert chat.recalled("dog", embeddings=model) == ""
+    assert "puppy" in chat.recalled("puppy", embeddings=model)
+    model.let_go.set()
+    backlog_ends()
     assert len(model.embedded) == 1 + 21
+    assert "We adopted a puppy." in model.embedded[-5:]
+    assert "puppy" in chat.recalled("dog", embeddings=model)
+
+
+def test_a_model_that_is_not_ready_is_never_called_by_a_turn(chat, monkeypatch):
+    monkeypatch.setattr(vectors, "WAIT_SECONDS", 0)
+    model, callers, downloaded = Topics(PETS), [], threading.Event()
+    model.ready = False
+    model.fault = lambda: callers.append(threading.current_thread()) or downloaded.wait(30)
+    assert "puppy" in chat.recalled("puppy", embeddings=model)
+    downloaded.set()
+    backlog_ends()
+    assert len(callers) == 1
+    assert callers != [threading.current_thread()]
+
+
+def test_vectors_that_were_under_way_during_an_erasure_are_not_stored(chat, monkeypatch):
+    monkeypatch.setattr(vectors, "WAIT_SECONDS", 0)
+    model = Slow(PETS)
+    chat.recalled("dog", embeddings=model)
+    assert model.called.wait(30)
+    chat.history.clear()
+    model.let_go.set()
+    backlog_ends()
+    with chat.log.backend.index.transaction() as execute:
+        assert execute("SELECT * FROM longtalk_index_blocks") == []
+
+
+def test_reindex_embeds_all_now_and_another_host_embeds_nothing(anywhere, monkeypatch):
+    monkeypatch.setattr(vectors, "WAIT_SECONDS", 60)
+    anywhere("old").say("We adopted a puppy.").chatter(70)
+    anywhere("other").chatter(3)
+    new, first, second = anywhere("new"), Topics(PETS), Topics(PETS)
+    Recall(new.log, first, across=True).reindex()
+    assert len(first.embedded) == 1 + 74
+    forget_loaded()
+    assert "puppy" in new.across().recalled("dog", embeddings=second)
+    assert second.embedded == [embedder.PROBE]
+
+
+def test_a_session_that_may_not_be_recalled_is_not_sent_to_be_embedded(chat, on_disk):
+    on_disk("private").say("A secret puppy.").history.set_state(unshared=True)
+    model = Topics(PETS)
+    Recall(chat.log, model, across=True).reindex()
+    assert "A secret puppy." not in model.embedded
+    assert "We adopted a puppy." in model.embedded
+
+
+def test_reindex_tells_of_a_failure_without_the_key(chat):
+    model = Topics(PETS)
+    model.fault = refuse
+    with pytest.raises(ModelError, match=r"Embeddings failed \(ConnectionError\)"):
+        Recall(chat.log, model).reindex()
 
 
 def refuse():
@@ -76,7 +157,7 @@ def refuse():
 
 @pytest.mark.parametrize("fault", [refuse, list, lambda: None, lambda: [float("nan")] * 2])
 def test_failing_embeddings_fall_back_to_words_with_one_warning(chat, caplog, monkeypatch, fault):
-    monkeypatch.setattr(vectors, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(embedder, "PAUSE_SECONDS", 0)
     model = Topics(PETS)
     model.fault = fault
     for _ in range(2):

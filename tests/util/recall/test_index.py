@@ -10,20 +10,30 @@ import pytest
 
 from longtalk.util.history import trim_history
 from longtalk.util.log.erasing import delete_log
-from longtalk.util.recall import index
+from longtalk.util.recall import blocks, index
+from longtalk.util.recall.loaded import forget_loaded
 from longtalk.util.recall.recall import Recall
 from longtalk.util.recall.search import search_backend
 from tests.support.processes import open_at, together
 
 
 def sql(chat, statement):
-    with closing(sqlite3.connect(chat.log.backend.index_path)) as connection, connection:
+    with closing(sqlite3.connect(chat.log.backend.index.path)) as connection, connection:
         return connection.execute(statement).fetchall()
+
+
+def sizes(chat):
+    """How many passages the index holds of each session."""
+    return sql(
+        chat,
+        "SELECT s.session, sum(stop - start) FROM longtalk_index_sessions s"
+        " JOIN longtalk_index_blocks b ON b.session = id GROUP BY 1 ORDER BY 1",
+    )
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(index, "BLOCK", 7)
+    monkeypatch.setattr(blocks, "MOST_PASSAGES", 7)
     monkeypatch.setattr(index, "BATCH", 5)
 
 
@@ -69,7 +79,7 @@ def test_exactly_the_visible_messages_are_found(chat, small_blocks, seed):
             chat.history.clear()
         if chance.random() < 0.4:
             visible = list(chat.history.backwards())[::-1]
-            assert chat.found("kiln", 999) == [entry.text for entry in reversed(visible)]
+            assert sorted(chat.found("kiln", 999)) == sorted(entry.text for entry in visible)
             assert chat.excerpts("kiln", tokens=99_999).ids == tuple(entry.id for entry in visible)
 
 
@@ -86,13 +96,10 @@ def test_erasing_leaves_nothing_of_a_session_in_the_index(on_disk):
     gone = on_disk("zanzibar").say({"type": "human", "name": "Quixote", "content": "xylophone 红烧肉"})
     assert search_backend(kept.log.backend, "xylophone", 9)
     delete_log(gone.log)
-    left = b"".join(path.read_bytes() for path in kept.log.backend.index_path.parent.iterdir())
+    left = b"".join(path.read_bytes() for path in kept.log.backend.index.path.parent.iterdir())
     for word in ("zanzibar", "uixot", "xylophon", "红烧"):
         assert word.encode() not in left
-    assert index.checksum("xylophon").to_bytes(4) not in left
-    assert sql(
-        kept, "SELECT count(*) FROM (SELECT session FROM postings UNION SELECT session FROM passages)"
-    ) == [(1,)]
+    assert sql(kept, "SELECT count(DISTINCT session) FROM longtalk_index_blocks") == [(1,)]
     assert kept.found("soup")
 
 
@@ -101,7 +108,7 @@ def test_a_log_deleted_by_hand_leaves_the_index_at_the_next_search(on_disk):
     assert len(search_backend(kept.log.backend, "kiln", 9)) == 2
     gone.log.path.unlink()
     assert len(search_backend(kept.log.backend, "kiln", 9)) == 1
-    assert sql(kept, "SELECT key FROM sessions") == [("kept",)]
+    assert sql(kept, "SELECT session FROM longtalk_index_sessions") == [("kept",)]
 
 
 @pytest.mark.parametrize("length", [1, 2, 3])
@@ -139,9 +146,10 @@ DAMAGE = {
     "cut short": lambda chat, path: os.truncate(path, 9000),
     "overwritten": lambda chat, path: path.write_bytes(path.read_bytes()[:4096].ljust(40_960, b"\xff")),
     "another version": lambda chat, path: sql(chat, "PRAGMA user_version = 999"),
-    "a table is gone": lambda chat, path: sql(chat, "DROP TABLE postings"),
-    "a block is gone": lambda chat, path: sql(chat, "DELETE FROM passages WHERE block = 0"),
-    "a row is wrong": lambda chat, path: sql(chat, "UPDATE sessions SET hidden = '['"),
+    "a table is gone": lambda chat, path: sql(chat, "DROP TABLE longtalk_index_blocks"),
+    "a block is gone": lambda chat, path: sql(chat, "DELETE FROM longtalk_index_blocks WHERE start = 7"),
+    "a block is wrong": lambda chat, path: sql(chat, "UPDATE longtalk_index_blocks SET data = x'00'"),
+    "a row is wrong": lambda chat, path: sql(chat, "UPDATE longtalk_index_sessions SET progress = '['"),
 }
 
 
@@ -149,17 +157,18 @@ DAMAGE = {
 def test_a_damaged_index_is_rebuilt_with_progress(on_disk, small_blocks, caplog, damage):
     chat = on_disk().say("My locker is 417.").chatter()
     expected = chat.recalled("locker")
-    DAMAGE[damage](chat, chat.log.backend.index_path)
+    DAMAGE[damage](chat, chat.log.backend.index.path)
+    forget_loaded()
     with caplog.at_level(logging.INFO, "longtalk"):
         assert chat.recalled("locker") == expected != ""
     progress = [record.progress[1:] for record in caplog.records if hasattr(record, "progress")]
-    assert (progress[0], progress[-1]) == ((0, 21), (21, 21))
-    assert sql(chat, "SELECT passages FROM sessions") == [(21,)]
+    assert (progress[0], progress[-1]) == ((5, 21), (21, 21))
+    assert sizes(chat) == [("s", 21)]
 
 
 def test_an_index_that_cannot_be_written_is_kept_in_memory_with_one_warning(on_disk, caplog):
     chat = on_disk().say("kiln one")
-    chat.log.backend.index_path.parent.write_text("a file where the folder should be")
+    chat.log.backend.index.path.parent.write_text("a file where the folder should be")
     assert chat.found("kiln") == ["kiln one"]
     assert "kiln two" in on_disk().say("kiln two").recalled("kiln")
     assert ["kept in memory" in message for message in caplog.messages] == [True]
@@ -168,8 +177,8 @@ def test_an_index_that_cannot_be_written_is_kept_in_memory_with_one_warning(on_d
 def test_the_index_is_private_and_no_file_stays_open(on_disk):
     chat = on_disk().say("kiln")
     chat.found("kiln")
-    path = chat.log.backend.index_path
-    assert list(path.parent.iterdir()) == [path]  # SQLite removes its WAL on the last close
+    path = chat.log.backend.index.path
+    assert list(path.parent.iterdir()) == [path]
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
 
 
@@ -199,7 +208,7 @@ WRITERS = [("shared", "a"), ("shared", "b"), ("shared", "c"), ("own", "d")]
 def test_processes_share_one_index(on_disk, tmp_path):
     place = ("file", tmp_path / "chats")
     assert together(write_and_find, [(place, *writer) for writer in WRITERS]) == [15] * 4
-    assert sql(on_disk(), "SELECT key, passages FROM sessions ORDER BY key") == [("own", 15), ("shared", 45)]
+    assert sizes(on_disk()) == [("own", 15), ("shared", 45)]
 
 
 def test_threads_share_one_index(place, anywhere, caplog):
@@ -215,4 +224,4 @@ def test_a_rebuild_lets_other_sessions_in_between_its_batches(on_disk, small_blo
         index, "report_progress", lambda *_: found.append(len(small.say("kiln").found("kiln")))
     )
     assert large.found("soup")
-    assert found == [1, 2, 3, 4, 5]
+    assert found == [1, 2, 3, 4]

@@ -34,10 +34,11 @@ def test_all_sessions_are_searched_the_latest_first(anywhere):
         ("creme", [["crème"]]),
         ("the cooked", [["cooked"]]),
         ("we", [["We"]]),
-        ("cooked unicorn", []),
+        ("cooked unicorn", [["cooked"]]),
+        ("unicorn", []),
     ],
 )
-def test_hits_hold_every_word_and_mark_it(chat, query, expected):
+def test_hits_mark_the_words_that_they_hold(chat, query, expected):
     chat.say("我用Python记下了红烧肉的做法", "红色的肉", "We cooked a crème brûlée.")
     assert marked(chat, query) == expected
 
@@ -80,7 +81,7 @@ def test_searching_imports_nothing_heavy(on_disk, tmp_path):
         "import sys; from longtalk.util.backends import open_backend;"
         "from longtalk.util.recall.search import search_backend;"
         "assert search_backend(open_backend('file', sys.argv[1]), 'kiln', 1);"
-        "print([name for name in ('langchain_core', 'numpy', 'sqlalchemy') if name in sys.modules])"
+        "print([name for name in ('langchain_core', 'sqlalchemy') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "chats"], text=True) == "[]\n"
 

@@ -16,6 +16,7 @@ from longtalk.util._base.logging import logger
 from longtalk.util.backends.file.format import SUFFIX, read_header, session_named, stamp_of
 from longtalk.util.backends.file.listing import describe_file, last_write, open_to_list
 from longtalk.util.backends.file.log import FileLog
+from longtalk.util.backends.index_file import IndexFile
 from longtalk.util.errors import StorageError
 from longtalk.util.log.listing import cursor_at, describe
 from longtalk.util.log.names import FACTS, UserKey, session_key, user_key, user_with_key
@@ -40,8 +41,8 @@ class FileBackend:
         return self._root or self
 
     @cached_property
-    def index_path(self) -> Path:
-        return self.folder / ".index" / "search.sqlite3"
+    def index(self) -> IndexFile:
+        return IndexFile(self.folder / ".index" / "search.sqlite3")
 
     def user(self, user_id: str) -> "FileBackend":
         return FileBackend(self.root.folder / USERS / f"{user_key(user_id)}.d", user_id, self.root)

@@ -5,16 +5,18 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import bindparam, func, or_, select
 
 from longtalk.util.backends import Location
+from longtalk.util.backends.index_file import IndexFile
 from longtalk.util.backends.sql import schema, tables
 from longtalk.util.backends.sql.database import Database
 from longtalk.util.backends.sql.dialects import dialect_at
+from longtalk.util.backends.sql.index import IndexInPostgreSQL
 from longtalk.util.backends.sql.log import MOST_PICKED, SQLLog, row_key
+from longtalk.util.log.index import IndexDatabase
 from longtalk.util.log.listing import describe, describe_quickly
 from longtalk.util.log.names import FACTS, session_key, user_key, user_with_key
 from longtalk.util.log.protocol import SessionInfo
@@ -68,9 +70,12 @@ class SQLBackend:
         return self._root or self
 
     @property
-    def index_path(self) -> Path:
-        path = self.database.dialect.index_path
-        return path.with_name(f"{path.name}.users") / f"{self._user_key}.sqlite3" if self._user_key else path
+    def index(self) -> IndexDatabase:
+        """SQLite's has a file of its own, so that building it never keeps a writer of messages waiting."""
+        if not self.database.dialect.has_one_writer:
+            return IndexInPostgreSQL(self.database, self._user_key)
+        path, key = self.database.dialect.index_path, self._user_key
+        return IndexFile(path.with_name(f"{path.name}.users") / f"{key}.sqlite3" if key else path)
 
     def user(self, user_id: str) -> "SQLBackend":
         user_key(user_id)  # refuses None, which would open the unnamed user
