@@ -1,7 +1,6 @@
 """Choosing one of many: a list that narrows as you type, above a preview of the marked row."""
 
 import sys
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -16,10 +15,11 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.utils import is_dumb_terminal
 from rich.text import Text
 
+from longtalk import LongtalkError, UsageError
 from longtalk.app.cli.terminal.columns import GAP, shorten, width_of
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.markdown.wrapping import wrap
-from longtalk.util.errors import LongtalkError, UsageError
+from longtalk.app.cli.wording import folded
 
 _DIM = "fg:ansibrightblack"
 _KEYS = "Type to filter · ↑↓ move · Enter opens · Esc cancels"
@@ -106,11 +106,11 @@ class _Picker:
 
     @cached_property
     def _searchable(self) -> list[str]:
-        return [_folded(f"{each.title[:_LONGEST_ROW]} {each.id} {each.detail}") for each in self._choices]
+        return [folded(f"{each.title[:_LONGEST_ROW]} {each.id} {each.detail}") for each in self._choices]
 
     def _filter(self, query: Buffer) -> None:
         rows = list(zip(self._choices, self._searchable, strict=True))
-        for word in _folded(query.text).split():
+        for word in folded(query.text).split():
             rows = [row for row in rows if word in row[1]]
         self._matches = [choice for choice, _ in rows]
         self._marked = 0
@@ -167,8 +167,3 @@ def _preview_or_error(preview: Callable[[Choice], str], choice: Choice) -> str:
     except LongtalkError as error:
         text = str(error)
     return escape_controls(text[:_LONGEST_PREVIEW].translate(_PLAIN_EMOJI)).expandtabs(4)
-
-
-def _folded(text: str) -> str:
-    """A Chinese keyboard types full-width letters and digits, which should find the ordinary ones."""
-    return unicodedata.normalize("NFKC", text).casefold()

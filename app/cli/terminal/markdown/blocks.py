@@ -1,4 +1,4 @@
-"""Headings, lists, quotes, code and tables, recognised a line at a time."""
+"""Headings, lists, quotes, code, maths and tables, recognised a line at a time."""
 
 import re
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from rich.text import Text
 from longtalk.app.cli.terminal.escaping import escape_controls
 from longtalk.app.cli.terminal.markdown.code import CodeBlock
 from longtalk.app.cli.terminal.markdown.inline import render_inline
+from longtalk.app.cli.terminal.markdown.maths import Open, find_maths
 from longtalk.app.cli.terminal.markdown.tables import Table
 from longtalk.app.cli.terminal.markdown.wrapping import wrap
 
@@ -17,6 +18,7 @@ _LINE_START = re.compile(
     r"(?P<quotes>(?: {0,3}> ?)*)(?P<indent> *)"
     r"(?:(?P<bullet>[-*+] +)|(?P<number>\d{1,9}[.)] +))?(?P<hashes>#{1,6} +)?"
 )
+_HEADING = re.compile(r"#{1,6} ")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _ONLY_MARKS = re.compile(r"[-*+_#>`~|:.)\d\s]*")
 
@@ -46,7 +48,10 @@ class MarkdownStream:
         self._code: CodeBlock | None = None
         self._table: Table | None = None
         self._maybe_heading = ""  # a line with a | in it; only the next one tells whether a table begins
+        self._maths: Open | None = None
+        self._quote_depth = 0  # of the last line that didn't begin in maths
         self._in_list = False
+        self._is_preview = False
         self._started = False
         self._gap_owed = False
         self._rows: list[Text] = []
@@ -64,7 +69,7 @@ class MarkdownStream:
         undecided = _ONLY_MARKS.fullmatch(unread) or CodeBlock.is_opening(unread) or self._is_row(unread)
         if self._line or not undecided:
             self._unread = ""
-            self._read_piece(unread)
+            self._read_piece(unread, unfinished=True)
             self._end_row()
         elif self._table:
             self._emit(self._table.release(self._width(), more_to_come=True))
@@ -83,14 +88,15 @@ class MarkdownStream:
         ending._code, ending._table, ending._rows = copy(self._code), copy(self._table), []
         if not self._line and CodeBlock.is_opening(self._unread):
             ending._unread = ""  # Half a language's name would set off a search for its lexer.
+        ending._is_preview = True
         width = self._width()
         return [part for row in ending.end() for part in wrap(_without_tabs(row), width)]
 
     def _read_pieces(self, source: str) -> str:
         """Read the beginning of an overlong line, and return the remainder."""
         while len(source) > (limit := _LONGEST_UNBROKEN if self._code or self._is_row(source) else _PIECE):
-            cut = _place_to_cut(source[:limit])
-            self._read_piece(source[:cut])
+            cut = _place_to_cut(source[:limit], self._maths)
+            self._read_piece(source[:cut], unfinished=True)
             source = source[cut:]
         return source
 
@@ -114,10 +120,16 @@ class MarkdownStream:
             self._end_table()
             self._begin_block(line)
         self._line = None
+        if self._maths and self._maths.reach == "line":
+            self._maths = None
 
     def _begin_block(self, line: str) -> None:
+        if self._maths and _ends_maths(line, self._maths):
+            self._maths = None
         if not line.strip():
             self._gap_owed = self._started
+        elif self._maths:
+            self._read_prose(line)
         elif code := CodeBlock.opened_by(line):
             self._code = code
             self._emit([Text(line, "dim")])
@@ -141,13 +153,17 @@ class MarkdownStream:
         self._end_row()
         self._line = None
 
-    def _read_piece(self, source: str) -> None:
+    def _read_piece(self, source: str, unfinished: bool = False) -> None:
         source = source.expandtabs(4)
         line = self._line
         if not line:
             self._end_table()
             line, source = self._begin_line(source)
-        piece = Text(source) if line.literal else render_inline(source)
+        if line.literal:
+            piece = Text(source)
+        else:
+            maths, self._maths = find_maths(source, self._maths, unfinished or self._is_preview)
+            piece = render_inline(source, maths)
         piece.stylize(line.style)
         *full, rest = wrap(line.rest + piece, self._width() - line.margin.cell_len)
         for row in full:
@@ -168,11 +184,18 @@ class MarkdownStream:
         start = _LINE_START.match(source)
         if self._code or not start:
             return _Line(Text(), Text(), literal=True), source
+        if self._maths:
+            # Here -, + and # begin no list or heading, and > continues a quote only if there was one.
+            quotes = re.match(f"(?: {{0,3}}> ?){{0,{self._quote_depth}}}", source)
+            marks = quotes[0] if quotes else ""
+            margin = Text(("▌ " * marks.count(">"))[: self._width() // 2], "dim")
+            return _Line(margin, margin.copy()), source[len(marks) :]
+        self._quote_depth = start["quotes"].count(">")
         marker = "• " if start["bullet"] else f"{start['number'].strip()} " if start["number"] else ""
         self._in_list = bool(marker) or (self._in_list and bool(start["indent"]))
         is_code = len(start["indent"]) >= 4 and not self._in_list
         deepest = self._width() // 2
-        lead = ("▌ " * start["quotes"].count(">") + start["indent"])[:deepest]
+        lead = ("▌ " * self._quote_depth + start["indent"])[:deepest]
         margin = Text.assemble((lead, "dim"), marker)
         next_margin = Text.assemble((lead, "dim"), " " * len(marker))
         if is_code:
@@ -192,8 +215,18 @@ class MarkdownStream:
         return rows
 
 
-def _place_to_cut(source: str) -> int:
-    """After the last space or Chinese stop that is outside emphasis, code and links, if there is one."""
+def _ends_maths(line: str, maths: Open) -> bool:
+    """Maths that is never closed must not take the rest of the reply with it."""
+    if not line.strip():
+        return maths.reach != "section"
+    return bool(_HEADING.match(line)) or CodeBlock.is_opening(line)
+
+
+def _place_to_cut(source: str, within: Open | None) -> int:
+    """After the last space or Chinese stop outside emphasis, code, links and maths, if there is one."""
+    for start, end in find_maths(source, within, unfinished=True).spans:
+        if start > len(source) // 4 or end < len(source):
+            source = source[:start] + "x" * (end - start) + source[end:]
     stops = [stop.end() for stop in re.finditer("[ ，。]", source) if stop.end() > len(source) // 4]
     for stop in reversed(stops):
         state = source[:stop]

@@ -1,17 +1,21 @@
 """Emphasis, code and links within one line."""
 
 import re
+from collections.abc import Sequence
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.text import Text
 
 from longtalk.app.cli.terminal.escaping import escape_controls
+from longtalk.app.cli.terminal.markdown.maths import find_maths
 
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 # CommonMark wants a space beside punctuation, so it misses the bold in **注意：**这样.
 _CJK_BOLD = re.compile(r"\*\*(?=[^*]*[^\x00-\x7f])([^*\s](?:[^*]*[^*\s])?)\*\*")
-_CODE_OR_MATHS = re.compile(r"(`[^`]*`|\\\\)|\\[()\[\]]")
+_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+# Models also write \{1, 2\} and \|v\| with no delimiters, and seldom escape these signs for Markdown's sake.
+_CODE_OR_TEX = re.compile(r"((?P<ticks>`+)(?!`).*?(?<!`)(?P=ticks)(?!`)|\\[*_`$])|\\[()\[\]{}|,;:%&\\]")
 
 
 class _Parser(MarkdownIt):
@@ -28,10 +32,12 @@ class _Parser(MarkdownIt):
 _parser = _Parser("commonmark", {"html": False}).enable("strikethrough")
 
 
-def render_inline(source: str) -> Text:
+def render_inline(source: str, maths: Sequence[tuple[int, int]] | None = None) -> Text:
+    """`maths` gives the spans to leave as they are, where that depends on the lines before."""
+    source = _with_maths_kept(source, find_maths(source).spans if maths is None else maths)
     text = Text()
     opened: list[tuple[Token, int, bool]] = []
-    for token in _parser.parseInline(_with_maths_kept(source))[0].children or []:
+    for token in _parser.parseInline(source)[0].children or []:
         if token.nesting == 1:
             literal = _is_literal(token, after=text.plain[-1:])
             opened.append((token, len(text), literal))
@@ -45,7 +51,9 @@ def render_inline(source: str) -> Text:
             if token.tag == "a":
                 _add_target(text, opener.attrs["href"], label=text.plain[start:])
         elif token.type == "image":
-            text.append(_clean(token.content) or "image", _STYLES["a"])
+            text.append(
+                _clean("".join(each.content for each in token.children or [])) or "image", _STYLES["a"]
+            )
             _add_target(text, token.attrs["src"], label="")
         elif token.type == "code_inline":
             text.append(token.content, "cyan")
@@ -55,9 +63,18 @@ def render_inline(source: str) -> Text:
     return text
 
 
-def _with_maths_kept(source: str) -> str:
-    r"""Models write \(x\) and \[x\] for maths, where Markdown would drop the backslashes."""
-    return _CODE_OR_MATHS.sub(lambda match: match[0] if match[1] else "\\" + match[0], source)
+def _with_maths_kept(source: str, maths: Sequence[tuple[int, int]]) -> str:
+    """The source with each sign in its maths escaped, so that Markdown gives it back as it was."""
+    kept, position = "", 0
+    for start, end in [*maths, (len(source), len(source))]:
+        kept += _CODE_OR_TEX.sub(lambda found: found[1] or _escaped(found[0]), source[position:start])
+        kept += _escaped(source[start:end])
+        position = end
+    return kept
+
+
+def _escaped(text: str) -> str:
+    return _PUNCTUATION.sub(r"\\\g<0>", text)
 
 
 def _is_literal(token: Token, after: str) -> bool:

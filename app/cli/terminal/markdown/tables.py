@@ -1,12 +1,13 @@
 """A table that arrives a row at a time."""
 
 import re
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from rich.text import Text
 
 from longtalk.app.cli.terminal.columns import GAP, squeeze
 from longtalk.app.cli.terminal.markdown.inline import render_inline
+from longtalk.app.cli.terminal.markdown.maths import find_maths
 from longtalk.app.cli.terminal.markdown.wrapping import wrap
 
 _DIVIDER = re.compile(r"(?<!\\)\|")
@@ -21,7 +22,7 @@ _NARROWEST_COLUMN = 6
 
 class Table:
     def __init__(self, heading: str, rule: str) -> None:
-        self._heading = [render_inline(cell) for cell in _split(heading)]
+        self._heading = [render_inline(cell) for cell in _split(heading, len(_split(rule)))]
         for cell in self._heading:
             cell.stylize("bold")
         self._flush_right = [cell.endswith(":") and not cell.startswith(":") for cell in _split(rule)]
@@ -31,10 +32,15 @@ class Table:
     @staticmethod
     def begins_with(heading: str, rule: str) -> bool:
         cells = _split(rule)
-        return "|" in rule and len(cells) == len(_split(heading)) and all(map(_RULE.fullmatch, cells))
+        return (
+            "|" in rule
+            and len(cells) == len(_split(heading, len(cells)))
+            and all(map(_RULE.fullmatch, cells))
+        )
 
     def add(self, line: str, room: int) -> list[Text]:
-        cells, count = _split(line), len(self._heading)
+        count = len(self._heading)
+        cells = _split(line, count)
         # Markdown would drop surplus cells, which mostly come from a bare | in code.
         cells = [*cells[: count - 1], " | ".join(cells[count - 1 :]), *[""] * count][:count]
         self._held += ([render_inline(cell) for cell in cells],)
@@ -84,10 +90,24 @@ class Table:
         return [Text("─" * min(room, 8), "dim"), *(row for pair in pairs for row in wrap(pair, room))]
 
 
-def _split(line: str) -> list[str]:
-    cells = _DIVIDER.split(line.strip().removeprefix("|"))
-    if len(cells) > 1 and not cells[-1]:
-        cells.pop()
-    return [
-        _LINE_BREAK.sub(lambda found: found[1] or " ", cell).strip().replace("\\|", "|") for cell in cells
-    ]
+def _split(line: str, count: int = 0) -> list[str]:
+    """The cells of a row. A bar in maths divides none, unless that would leave fewer than `count`."""
+    line = line.strip().removeprefix("|")
+    for maths in (find_maths(line).spans, []):
+        bars = [bar.start() for bar in _DIVIDER.finditer(line) if not _is_in(maths, bar.start())]
+        cells = [line[start + 1 : end] for start, end in pairwise([-1, *bars, len(line)])]
+        if len(cells) > 1 and not cells[-1]:
+            cells.pop()
+        if len(cells) >= count:
+            break
+    return [_with_bars(_LINE_BREAK.sub(lambda found: found[1] or " ", cell).strip()) for cell in cells]
+
+
+def _with_bars(cell: str) -> str:
+    """An escaped bar stands for a bar, except in maths, where it is a norm's."""
+    maths = find_maths(cell).spans
+    return re.sub(r"\\\|", lambda bar: bar[0] if _is_in(maths, bar.start()) else "|", cell)
+
+
+def _is_in(spans: list[tuple[int, int]], position: int) -> bool:
+    return any(start <= position < end for start, end in spans)

@@ -95,9 +95,10 @@ def test_a_pause_gives_up_the_unfinished_line_and_keeps_the_block():
     assert [row.plain for row in after] == ["# not a heading"]
 
 
+MATHS_MARKS = ["$", "$$", "\\[", "\\]", "\\", "\\begin{a}"]
 MARKS = ["\n", "\n\n", " ", "\t", "- ", "1. ", "> ", "# ", "**", "*", "`", "\n```\n", "|", "\n|a|b|\n|-|-|\n"]
 pieces = st.lists(
-    st.sampled_from([*MARKS, "[", "](", ")", "<b>", "Q", "汉Q字", "Q word " * 100]), max_size=25
+    st.sampled_from([*MARKS, *MATHS_MARKS, "[", "](", ")", "<b>", "Q", "汉Q字", "Q word " * 100]), max_size=25
 )
 
 
@@ -111,3 +112,57 @@ def test_chunks_make_no_difference_and_no_word_is_lost(chunks, width):
 
 def test_a_line_break_tag_in_a_cell_is_a_space_except_in_code():
     assert shown("|a|\n|-|\n|one<br>two `<br>`|")[-1] == "one two <br>"
+
+
+MATHS = [
+    "\\[\na\n- b\n+ c\n* d\n> e\n1. f\n---\n\\]",
+    "$$\n|x|y|\n|-|-|\n\n- \\|v\\| *a* b\n$$",
+    "so $$ a *b* c\n- d $$ and \\( e\n+ f \\)",
+    "\\begin{align*}\n  a &= b \\\\[2pt]\n\n  - c &amp; _d_ \\\\\n\\end{align*}",
+    "$\na\n- b\n$ and $\\alpha *x* y\n- z$",
+    "\\[ |x|\n- y \\]",
+    r"$\{1, 2\}$ and $\|v\|$ or \(a\,b\_c\!\)",
+    r"\{1, 2\}, \|v\| and a\,b \\ c",
+    r"$a^* + b^*$, $(x)_1 (y)_2$, $[f](x)$",
+    r"设$x^*$与$y^*$，$\$5 \#$",
+    r"$ a^* \_ b^* $ and $2^* \# 3$",
+]
+
+
+@pytest.mark.parametrize("source", MATHS)
+def test_maths_is_shown_as_written_at_every_moment_and_markdown_goes_on_after_it(source):
+    stream, rows = MarkdownStream(lambda: 60), []
+    for count, character in enumerate(source, 1):
+        rows += stream.feed(character)
+        assert "\n".join(row.plain for row in rows + stream.preview()) == source[:count].rstrip()
+    assert shown(f"{source}\n- **next**", width=60) == [*source.split("\n"), "• next"]
+
+
+@pytest.mark.parametrize(
+    ("source", "rows"),
+    [
+        ("$5 and **more** $10", ["$5 and more $10"]),
+        ("**$5**-**$10**, *US$* or **5$** *or* 6$", ["$5-$10, US$ or 5$ or 6$"]),
+        ("从$5涨到**很贵**的$10", ["从$5涨到很贵的$10"]),
+        ("$5 each *or* US$ 7", ["$5 each or US$ 7"]),
+        ("$HOME/**bin**:$PATH `$a` *b* `c$`", ["$HOME/bin:$PATH $a b c$"]),
+        ("Pay \\$5 *or* 6\\$ \\*", ["Pay $5 or 6$ *"]),
+        ("- Cheap ($$), **good**\n- Dear", ["• Cheap ($$), good", "• Dear"]),
+        ("`\\[` opens\n- it", ["\\[ opens", "• it"]),
+        ("- $$: fair\n- $$$: **dear**", ["• $$: fair", "• $$$: dear"]),
+        ("C:\\a\\[me]\\x\n- next", ["C:\\a\\[me]\\x", "• next"]),
+        ("Price: $$\n\n- next", ["Price: $$", "", "• next"]),
+        ("$$\nnever closed\n# Next", ["$$", "never closed", "Next"]),
+        ("- **$x^*$** is\n  $$\n  - y\n  $$ *so*", ["• $x^*$ is", "  $$", "  - y", "  $$ so"]),
+        ("> $$\n> - a\n> > b\n> $$", ["▌ $$", "▌ - a", "▌ > b", "▌ $$"]),
+        ("|$|x|$|b|\n|-|-|\n|$\\|v\\|$|a\\|b|", ["$|x|$    b", "───────  ───", "$\\|v\\|$  a|b"]),
+        ("|a|b|\n|-|-|\n|$5|6$|", ["a   b", "──  ──", "$5  6$"]),
+    ],
+)
+def test_prices_stay_prose_and_maths_sits_within_other_markdown(source, rows):
+    assert shown(source) == rows
+
+
+@pytest.mark.parametrize("source", [r"so $a^* \_ b^*$ " * 150, "$" + r"a^* \_ b^* + " * 150 + "c$"])
+def test_maths_survives_in_a_line_that_is_taken_in_pieces(source):
+    assert " ".join(shown(source)) == source.strip()
