@@ -7,76 +7,77 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, convert_to_messages
-from langchain_core.prompt_values import PromptValue
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config, get_config_list
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
+from longtalk.app.answerer import Answerer, TurnModel
+from longtalk.app.question import Input, Question, read_question
 from longtalk.app.reply import Emit
-from longtalk.app.tool_calls import Toolbox
 from longtalk.util._base import sync
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import UsageError
-from longtalk.util.history.history import History
-from longtalk.util.history.mirror import HistorySource, as_history, history_for
-from longtalk.util.llm.models import configured
+from longtalk.util.history.history import is_answered
 from longtalk.util.memory import Memory
-from longtalk.util.recall.tools import with_history
+from longtalk.util.turn.again import earlier_try, replacing_answer, turn_to_replace
+from longtalk.util.turn.notices import notices_to
+from longtalk.util.turn.source import HistorySource, Sessions
+from longtalk.util.window.context import Context
 from longtalk.util.window.options import Options
+from longtalk.util.window.repair import has_own_id
 
-Question = str | HumanMessage | PromptValue
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 DEFAULT_CONCURRENCY = 16
 
 
-class ChainRunnable(Runnable[Question, AIMessage]):
+class ChainRunnable(Runnable[Input, AIMessage]):
     """All of a chain but the turn itself: which session a call means, and the ways to call."""
 
     name = "longtalk"
 
-    def __init__(self, history: HistorySource, options: Options, tools: Toolbox) -> None:
-        self._history = history
+    def __init__(self, history: HistorySource, options: Options, answerer: Answerer) -> None:
+        self._sessions = Sessions(history, options.scope, "session_id")
         self._options = options
-        self._tools = tools
-        self._fixed = None if callable(history) else as_history(history)
+        self._answerer = answerer
         self._ignored_ids: set[str] = set()
 
     @abstractmethod
     async def _take_turn(
-        self, memory: Memory, question: HumanMessage, config: RunnableConfig, emit: Emit | None
+        self, memory: Memory, question: HumanMessage | None, model: TurnModel
     ) -> AIMessage: ...
 
-    def memory(self, session_id: str | None = None) -> Memory:
+    def memory(self, session_id: str | None = None, user_id: str | None = None) -> Memory:
         """Return the memory that a turn would use: for its window, stats, pins and summary.
 
         Args:
-            session_id: Needed only if the chain was given a function from ids to histories.
+            session_id: Needed unless the chain was given one history.
+            user_id: Whose session it is, if the chain was given the root Store.
         """
-        return Memory.with_options(self._open(session_id), self._options)
+        return Memory.with_options(self._sessions.open(session_id, user_id), self._options)
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
-        return [] if self._fixed else [ConfigurableFieldSpec("session_id", str, is_shared=True)]
+        specs = [] if self._sessions.fixed else [ConfigurableFieldSpec("session_id", str, is_shared=True)]
+        user = ConfigurableFieldSpec("user_id", str | None, is_shared=True)
+        return [*specs, user] if self._sessions.is_store else specs
 
-    def invoke(self, input: Question, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        """Take one turn, and return the answer. The input is a string, or one user message."""
+    def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        """Take one turn, and return the answer. `create_chain` tells what the input may be."""
         _refuse(kwargs)
 
-        def answer(question: Question, config: RunnableConfig) -> AIMessage:
+        def answer(question: Input, config: RunnableConfig) -> AIMessage:
             return sync.run(self._answer(question, config))
 
         return self._call_with_config(answer, input, config)  # type: ignore[arg-type]
 
-    async def ainvoke(
-        self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> AIMessage:
+    async def ainvoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
         """`invoke`, without blocking the event loop."""
         _refuse(kwargs)
         return await self._acall_with_config(self._answer, input, config)  # type: ignore[arg-type]
 
     def stream(
-        self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
+        self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
         """Take one turn, and yield the answer's chunks. Close the stream if you leave it early."""
         _refuse(kwargs)
@@ -89,12 +90,12 @@ class ChainRunnable(Runnable[Question, AIMessage]):
             yield from self._transform_stream_with_config(iter([input]), chunks, config)  # type: ignore[arg-type, misc]
 
     async def astream(
-        self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
+        self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
         """`stream`, without blocking the event loop."""
         _refuse(kwargs)
 
-        async def question() -> AsyncIterator[Question]:
+        async def question() -> AsyncIterator[Input]:
             yield input
 
         async with AsyncExitStack() as stack:
@@ -108,9 +109,39 @@ class ChainRunnable(Runnable[Question, AIMessage]):
             async for chunk in await stack.enter_async_context(aclosing(traced)):
                 yield chunk
 
+    def regenerate(
+        self, config: RunnableConfig | None = None, *, context: Context = None, **variables: Any
+    ) -> AIMessage:
+        """Answer the session's last question again. The old answer is hidden, unless the new one fails.
+
+        Args:
+            config: Names the session, as for `invoke`.
+            context: The turn's context. It was not stored, so give it again.
+            variables: Values for the system template.
+        """
+        return self.invoke(Question(None, context, variables), config)
+
+    async def aregenerate(
+        self, config: RunnableConfig | None = None, *, context: Context = None, **variables: Any
+    ) -> AIMessage:
+        """`regenerate`, without blocking the event loop."""
+        return await self.ainvoke(Question(None, context, variables), config)
+
+    def stream_regenerate(
+        self, config: RunnableConfig | None = None, *, context: Context = None, **variables: Any
+    ) -> Iterator[AIMessageChunk]:
+        """`regenerate`, which yields the answer's chunks."""
+        return self.stream(Question(None, context, variables), config)
+
+    def astream_regenerate(
+        self, config: RunnableConfig | None = None, *, context: Context = None, **variables: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        """`stream_regenerate`, without blocking the event loop."""
+        return self.astream(Question(None, context, variables), config)
+
     def batch(
         self,
-        inputs: list[Question],
+        inputs: list[Input],
         config: Configs = None,
         *,
         return_exceptions: bool = False,
@@ -121,7 +152,7 @@ class ChainRunnable(Runnable[Question, AIMessage]):
 
     async def abatch(
         self,
-        inputs: list[Question],
+        inputs: list[Input],
         config: Configs = None,
         *,
         return_exceptions: bool = False,
@@ -132,9 +163,11 @@ class ChainRunnable(Runnable[Question, AIMessage]):
         configs = get_config_list(config, len(inputs))
         width = (configs and configs[0].get("max_concurrency")) or DEFAULT_CONCURRENCY
         lanes: dict[int, list[int]] = {}
-        sessions: dict[str | None, int] = {}
+        sessions: dict[object, int] = {}
         for index, each in enumerate(configs):
-            lane = sessions.setdefault(None if self._fixed else _session_id(each), len(sessions) % width)
+            lane = sessions.setdefault(
+                self._named_by(each) if not self._sessions.fixed else None, len(sessions) % width
+            )
             lanes.setdefault(lane, []).append(index)
         replies: list[Any] = [None] * len(inputs)
 
@@ -153,18 +186,52 @@ class ChainRunnable(Runnable[Question, AIMessage]):
             raise errors[0]
         return replies
 
-    async def _answer(
-        self, question: Question, config: RunnableConfig, emit: Emit | None = None
-    ) -> AIMessage:
-        message = _as_message(question)
-        if self._fixed:
-            self._note_ignored(_session_id(config))
-        history = self._fixed or await sync.call(self._open, _session_id(config))
-        options = self._options
-        if options.model and (chosen := configured(options.model, config)) is not options.model:
-            options = replace(options, model=chosen)
-        memory = Memory.with_options(history, options)
-        return await self._take_turn(memory, message, with_history(config, history), emit)
+    async def _answer(self, given: Input, config: RunnableConfig, emit: Emit | None = None) -> Any:
+        question, (session_id, user_id) = read_question(given), self._named_by(config)
+        if history := self._sessions.fixed:
+            self._note_ignored(session_id)
+        else:
+            history = await sync.call(self._sessions.open, session_id, user_id)
+        answerer = self._answerer.under(config)
+        options = self._options_for(question, answerer)
+        model, memory = TurnModel(answerer, config, emit), Memory.with_options(history, options)
+        async with (
+            notices_to(config),
+            memory.turn(),
+        ):  # one turn at a time, so each answer follows its question
+            if question.message is None:
+                turn = await sync.call(turn_to_replace, history)
+            else:
+                turn = (
+                    await sync.call(earlier_try, history, question.message)
+                    if has_own_id(question.message)
+                    else []
+                )
+                if turn and is_answered(turn) and not answerer.structured:
+                    return await model.repeat(turn[-1].message)
+                if not (turn and history.backend and turn == (await sync.call(history.last_turn))):
+                    return model.result(await self._take_turn(memory, question.message, model))
+            async with replacing_answer(history, options, turn) as draft:
+                return model.result(await self._take_turn(Memory.with_options(draft, options), None, model))
+
+    def _options_for(self, question: Question, answerer: Answerer) -> Options:
+        options, variables = self._options, question.variables
+        if answerer is not self._answerer:
+            summariser = answerer.model if options.summary_model is options.model else options.summary_model
+            options = replace(options, model=answerer.model, summary_model=summariser, tools=answerer.counted)
+        if not options.template:
+            if unused := variables.keys() - {"input"}:  # a step before the chain may pass on keys of its own
+                logger.warning(
+                    "The chain has no system template, so it ignores %s.", ", ".join(sorted(unused))
+                )
+            variables = {}
+        return options.for_turn(question.context, variables)
+
+    def _named_by(self, config: RunnableConfig) -> tuple[str | None, str | None]:
+        """The ids of the session and, if the chain has a Store, of the user."""
+        given = ensure_config(config).get("configurable", {})
+        session, user = given.get("session_id"), given.get("user_id") if self._sessions.is_store else None
+        return None if session is None else str(session), None if user is None else str(user)
 
     def _note_ignored(self, session_id: str | None) -> None:
         """One id may be meant for another Runnable. A second suggests users who must not share a history."""
@@ -173,15 +240,8 @@ class ChainRunnable(Runnable[Question, AIMessage]):
             if len(self._ignored_ids) == 2:
                 logger.warning(
                     "This chain has one history, so all session ids share it. "
-                    "To keep them apart, give create_chain a function from the id to a history."
+                    "To keep them apart, give create_chain a Store, or a function from the id to a history."
                 )
-
-    def _open(self, session_id: str | None) -> History:
-        if self._fixed:
-            return self._fixed
-        if session_id is None:
-            raise UsageError('Name the session: config={"configurable": {"session_id": ...}}.')
-        return history_for(self._history, session_id)
 
 
 def _refuse(keywords: dict[str, Any]) -> None:
@@ -191,28 +251,3 @@ def _refuse(keywords: dict[str, Any]) -> None:
             f"The chain takes no {', '.join(keywords)}. Set a model's options on the model, and a session "
             'with config={"configurable": {"session_id": ...}}.'
         )
-
-
-def _session_id(config: RunnableConfig) -> str | None:
-    session_id = ensure_config(config).get("configurable", {}).get("session_id")
-    return None if session_id is None else str(session_id)
-
-
-def _as_message(question: object) -> HumanMessage:
-    """Whatever a chat model takes, so that a prompt template can come first, if it is one user message."""
-    given: Any = question.to_messages() if isinstance(question, PromptValue) else question
-    try:
-        [message] = convert_to_messages(given if isinstance(given, list) else [given])
-    except (ValueError, NotImplementedError):
-        message = None
-    if not isinstance(message, HumanMessage):
-        raise UsageError(
-            f"The question is a {type(question).__name__}, and not one user message. Give a string or a "
-            "HumanMessage; the chain adds the system prompt and the history itself."
-        )
-    blocks = [message.content] if isinstance(message.content, str) else message.content
-    if not message.text.strip() and all(
-        isinstance(each, str) or each.get("type") == "text" for each in blocks
-    ):
-        raise UsageError("The question is empty. Give some text.")
-    return message

@@ -7,20 +7,23 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, InvalidToolCall, ToolCall, ToolMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langchain_core.tools import BaseTool, tool
+from langchain_core.utils.pydantic import get_fields
 from pydantic import ValidationError
 
 from longtalk.app.reply import Emit, calls_tools
 from longtalk.util._base import sync
-from longtalk.util._base.logging import logger
+from longtalk.util._base.logging import logger, notify
+from longtalk.util._base.secrets import mask_credentials
 from longtalk.util.errors import UsageError
 from longtalk.util.llm.models import Model
-from longtalk.util.memory import Window
+from longtalk.util.window.blocks import as_text
 from longtalk.util.window.options import check_count
 
 Call = ToolCall | InvalidToolCall
 
 
 DEFAULT_TOOL_ROUNDS = 32
+LOGGED_CHARS = 2000
 
 
 class Toolbox:
@@ -39,9 +42,13 @@ class Toolbox:
         self._with_tools = _bind_tools(model, made) if made else None
         self.offered = made if self._with_tools else []
 
-    def model_for(self, window: Window, rounds: int) -> Model:
+    def on(self, model: Model) -> "Toolbox":
+        """The same tools for another model, which a turn's config has chosen."""
+        return Toolbox(model, list(self._named.values()), self._most_rounds)
+
+    def model_for(self, without: Sequence[str], rounds: int) -> Model:
         """The model with its tools, unless it has refused them, or has used up its rounds and must answer."""
-        offers = rounds <= self._most_rounds and "tools" not in window.without
+        offers = rounds <= self._most_rounds and "tools" not in without
         return self._with_tools if offers and self._with_tools else self._model
 
     async def within_limit(self, reply: AIMessage, rounds: int, emit: Emit | None) -> AIMessage:
@@ -61,8 +68,11 @@ class Toolbox:
         config: RunnableConfig,
         store: sync.Emit[ToolMessage],
         emit: Emit | None,
-    ) -> None:
-        """Run the reply's calls side by side, and store each result as it comes."""
+    ) -> AIMessage | None:
+        """Run the reply's calls side by side, and store each result as it comes.
+
+        If all the tools are `return_direct` and none failed, this returns their results as the answer.
+        """
         if emit and reply.text.strip():
             await emit(AIMessageChunk(content="\n\n"))  # or the next round's text would run on
 
@@ -74,7 +84,21 @@ class Toolbox:
             return await self._run_one(call, config)
 
         calls: list[Call] = [*reply.tool_calls, *reply.invalid_tool_calls]
-        await sync.in_parallel(run_one, calls, store)
+        results: list[ToolMessage] = []
+
+        async def take(result: ToolMessage) -> None:
+            results.append(result)
+            await store(result)
+
+        await sync.in_parallel(run_one, calls, take)
+        if any(each.status == "error" for each in results):
+            return None
+        if not all(self._named[call["name"] or ""].return_direct for call in calls):
+            return None
+        text = "\n\n".join(as_text(each.content) for each in results)
+        if emit:
+            await emit(AIMessageChunk(content=text, chunk_position="last"))
+        return AIMessage(text, response_metadata={"finish_reason": "return_direct"})
 
     async def _run_one(self, call: Call, config: RunnableConfig) -> ToolMessage:
         chosen = self._named.get(call["name"] or "")
@@ -86,24 +110,64 @@ class Toolbox:
             )
             # No tool starts, so no callback would tell of it.
             fault = "its arguments were malformed" if chosen else "there is no such tool"
-            logger.warning("The model's call to %r was not run, as %s. It was told so.", call["name"], fault)
+            notify(
+                "tool_error", f"The model's call to {call['name']!r} was not run, as {fault}. It was told so."
+            )
             return _failure(call, reason)
+        injected = _injected_arguments(chosen)
+        arguments = {name: value for name, value in call["args"].items() if name not in injected}
         try:
-            result = await _invoke(chosen, {**call, "id": call["id"] or "", "type": "tool_call"}, config)
-        except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            return _failure(call, f"Wrong arguments ({faults}). Correct them and call it again.")
+            whole = {**call, "args": arguments, "id": call["id"] or "", "type": "tool_call"}
+            result = await _invoke(chosen, whole, config)
         except Exception as error:
-            return _failure(call, f"{type(error).__name__}: {error}")
+            if any(kind.__name__ == "GraphBubbleUp" for kind in type(error).__mro__):
+                raise  # LangGraph's interrupt(), which is for the graph around the chain
+            return _failure(call, _explained(error, chosen.name, injected))
         if isinstance(result, ToolMessage):
             return result
         return ToolMessage(str(result), tool_call_id=call["id"] or "", name=chosen.name)
+
+
+def _injected_arguments(chosen: BaseTool) -> set[str]:
+    """The arguments that the model is not shown, such as an InjectedToolArg. It may never supply one."""
+    shown = chosen.tool_call_schema
+    # Those that a function takes beside its schema have no public list.
+    names = set(getattr(chosen, "_injected_args_keys", ()))
+    if isinstance(shown, dict):
+        return names
+    fields = get_fields(chosen.get_input_schema())
+    hidden = fields.keys() - get_fields(shown).keys()
+    return names | hidden | {fields[name].alias or name for name in hidden}
+
+
+def _explained(error: Exception, tool_name: str, injected: set[str]) -> str:
+    """What the model is told of a tool's failure. The log has it too, and neither has a password."""
+    if isinstance(error, ValidationError):
+        errors = error.errors(include_input=False)
+        if lacking := [str(each["loc"][0]) for each in errors if each["loc"] and each["loc"][0] in injected]:
+            reason = f"It needs {', '.join(lacking)} from the application, which a chain doesn't inject."
+        else:
+            faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in errors)
+            return mask_credentials(f"Wrong arguments ({faults}). Correct them and call it again.")
+    else:
+        reason = mask_credentials(f"{type(error).__name__}: {error}")
+    notify("tool_error", f"The tool {tool_name!r} failed, and the model was told so. {reason[:LOGGED_CHARS]}")
+    return reason
 
 
 async def _invoke(chosen: BaseTool, call: dict[str, Any], config: RunnableConfig) -> Any:
     if getattr(chosen, "func", True) is None:  # it is only async
         return await sync.wait_for(chosen.ainvoke(call, config))
     return await sync.invoke(chosen, call, config)
+
+
+def tools_under(scope: str, tools: Sequence[Any]) -> list[Any]:
+    """Without those that could only refuse under this scope, as `remember` would under "session"."""
+    return [
+        each
+        for each in tools
+        if (getattr(each, "metadata", None) or {}).get("longtalk_scope", scope) == scope
+    ]
 
 
 def _as_tool(given: Any) -> BaseTool:

@@ -2,36 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage
 
 from longtalk.util._base import sync
-from longtalk.util.errors import BudgetError, ContentRefusedError, StorageError, UsageError
-from longtalk.util.history.mirror import AnyHistory, as_history
+from longtalk.util.errors import BudgetError, ContentRefusedError, UsageError
+from longtalk.util.history.history import History
+from longtalk.util.history.mirror import AnyHistory
 from longtalk.util.llm.failures import explain
 from longtalk.util.llm.models import Model
-from longtalk.util.log.records import NO_RECEIPT, Receipt, text_of
+from longtalk.util.log.records import text_of
 from longtalk.util.log.state import State, Summary
 from longtalk.util.log.turn_lock import DEFAULT_WAIT_SECONDS, TurnLock, between_turns
-from longtalk.util.window.build import WindowBuilder, system_prompt
-from longtalk.util.window.clip import DEFAULT_CLIP_CHARS, notify_if_clipped
-from longtalk.util.window.excerpts import with_excerpts
-from longtalk.util.window.options import Options
+from longtalk.util.turn.adding import add_messages, hear_question
+from longtalk.util.turn.current import CurrentTurn, HeldTurn
+from longtalk.util.turn.preparing import (
+    builder_for,
+    next_window,
+    summarise_ahead,
+    summarise_in_background,
+    summariser_for,
+)
+from longtalk.util.turn.recovery import Recovery
+from longtalk.util.turn.source import checked_history
+from longtalk.util.turn.state import turn_state
+from longtalk.util.window.build import WindowBuilder
+from longtalk.util.window.clip import DEFAULT_CLIP_CHARS
+from longtalk.util.window.context import Context, Template
+from longtalk.util.window.excerpts import recall_for, with_excerpts
+from longtalk.util.window.options import Options, Scope
 from longtalk.util.window.prompt import pins_section
-from longtalk.util.window.recovery import Recovery, known_workaround
-from longtalk.util.window.storing import store_after_failure
 from longtalk.util.window.strategy import Strategy
-from longtalk.util.window.summary import CALLS_PER_TURN, Summariser
+from longtalk.util.window.system import system_prompt
 from longtalk.util.window.tokens import TokenCounter
-from longtalk.util.window.turn import TurnState, begin_turn, turn_state
 from longtalk.util.window.window import Stats, Window
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
     from langchain_core.tools import BaseTool
 
-__all__ = ["Memory", "Stats", "Strategy", "TurnLock", "Window"]
+__all__ = ["Memory", "Scope", "Stats", "Strategy", "TurnLock", "Window", "memory_tools"]
 
 PIN_SHARE = 0.25
 
@@ -55,7 +66,7 @@ class Memory:
     Args:
         history: Any LangChain chat history, or a list of messages.
         system: Replaces the session's system prompt. By default that is the stored one, else a leading
-            SystemMessage, else SYSTEM_PROMPT.
+            SystemMessage, else SYSTEM_PROMPT. A PromptTemplate is filled for each window, and never stored.
         tools: The tools that you bind to the model. They are only counted.
         strategy: What becomes of old turns: "trim", "summarize", "retrieve", or "auto" for all three.
         budget: The most tokens in one request. By default what `model` takes, or else 16,000.
@@ -66,16 +77,19 @@ class Memory:
         shared_pins: Facts for every request, beside the session's own pins.
         clip_chars: Longer tool results are clipped in the window.
         lock_timeout: Seconds to wait for another turn in the session.
-        auto_compact: With False, only `compact` writes a summary, so no turn waits for one.
+        auto_compact: When a summary is written: True, in the turn that needs it; "after", in a thread
+            once the reply is stored, so that no user waits; False, only by `summarise` and `compact`.
         model: The model that gets the windows. It is never called; it tells how large they may be, and
             whose refusals `recover` has learned from.
+        scope: "user" adds the user's facts, recall from their other sessions, and the clock.
+        clock: Whether the model is told when questions were sent. By default it is under scope "user".
     """
 
     def __init__(
         self,
         history: AnyHistory,
         *,
-        system: str | None = None,
+        system: "str | Template | None" = None,
         tools: Sequence[Any] = (),
         strategy: Strategy = "trim",
         budget: int | None = None,
@@ -86,63 +100,60 @@ class Memory:
         shared_pins: Sequence[str] = (),
         clip_chars: int = DEFAULT_CLIP_CHARS,
         lock_timeout: float = DEFAULT_WAIT_SECONDS,
-        auto_compact: bool = True,
+        auto_compact: bool | Literal["after"] = True,
         model: Model | None = None,
+        scope: Scope = "session",
+        clock: bool | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "history")}
         self._options = Options(**given)
-        self._history = as_history(history)
+        self._history = checked_history(history, scope)
 
     @classmethod
-    def with_options(cls, history: AnyHistory, options: Options) -> Self:
+    def with_options(cls, history: History, options: Options) -> Self:
         """For the chain and the middleware, whose options are checked already."""
         memory = cls.__new__(cls)
-        memory._history, memory._options = as_history(history), options
+        memory._history, memory._options = history, options
         return memory
 
     def turn(self) -> TurnLock:
         """Hold the session, in `with` or `async with`, so that each answer follows its question."""
-        return TurnLock(self._history.log, self._options.lock_timeout)
+        return HeldTurn(self._history, self._options)
 
     def add(self, *messages: BaseMessage) -> None:
         """Append to the history. A reply also tells that the last window was accepted, and its size.
 
         A reply or a tool's result outlasts a short outage of the store. After a longer one, the
-        StorageError has the answer in its attribute `reply`.
+        StorageError has the answer in its attribute `reply`. A user's message that comes last counts as
+        typed by them, so under scope "user" it may become a fact.
         """
-        if failed := self._try_to_add(messages):
-            sync.run(store_after_failure(self._history, messages, *failed))
+        sync.run(self.aadd(*messages))
 
     async def aadd(self, *messages: BaseMessage) -> None:
         """`add`, without blocking the event loop."""
-        if failed := await sync.call(self._try_to_add, messages):
-            await store_after_failure(self._history, messages, *failed)
+        history, options = self._history, self._options
+        await add_messages(history, options, messages)
+        last = messages[-1] if messages else None
+        if last and last.type == "human" and options.scope == "user":
+            if question := await sync.call(history.last_question):
+                await sync.call(hear_question, history, options, last, question.id)
+        elif last and options.auto_compact == "after" and last.type == "ai" and not vars(last)["tool_calls"]:
+            summarise_in_background(history, options)
 
-    def window(self, *, recall: bool = True) -> Window:
+    def window(self, *, recall: bool = True, context: Context = None, **variables: Any) -> Window:
         """Return the request to send now. If it is full, this moves its start, and may write a summary.
 
         Args:
             recall: With False, no old messages are quoted, whatever the strategy.
+            context: Text or Documents for this request only, such as a retriever's. What is too large for
+                the budget is clipped, keeping its beginning.
+            variables: Values for the system template.
         """
-        return sync.run(self.awindow(recall=recall))
+        return sync.run(self.awindow(recall=recall, context=context, **variables))
 
-    async def awindow(self, *, recall: bool = True) -> Window:
+    async def awindow(self, *, recall: bool = True, context: Context = None, **variables: Any) -> Window:
         """`window`, without blocking the event loop."""
-        turn, builder, window = await sync.call(self._advance)
-        if self._should_summarise(turn, window) and (summariser := self._summariser(builder)):
-            spent = await summariser.summarise_before(window.first_id, CALLS_PER_TURN - turn.summary_calls)
-            if spent:
-                turn.summary_calls += spent
-                turn, builder, window = await sync.call(self._advance)
-        if recall and builder.recall_tokens(window) > 0:
-            embeddings = self._options.embeddings
-            window, turn.excerpts = await sync.call(
-                with_excerpts,
-                *(self._history, builder, window, embeddings, turn.excerpts),
-                waits_for_model=embeddings is not None,
-            )
-        turn.waiting = window
-        return window
+        return await next_window(self._history, self._options.for_turn(context, variables), recall)
 
     def recover(self, error: Exception, *, wait: bool = True) -> None:
         """Prepare another try after the model failed on the last window, or raise `error` again.
@@ -161,7 +172,8 @@ class Memory:
         failure, turn = explain(error, self._options.model), turn_state(self._history, self._options)
         window, turn.waiting = turn.waiting, None
         if window:
-            turn.recovery = turn.recovery or await sync.call(Recovery, self._history, self._options)
+            options = turn.asked_with or self._options
+            turn.recovery = turn.recovery or await sync.call(Recovery, self._history, options)
             if await turn.recovery.after(failure, window, wait):
                 return
         if isinstance(failure, ContentRefusedError) and (refused := await sync.call(self._history.last_turn)):
@@ -179,7 +191,7 @@ class Memory:
         builder = self._builder()
         window = builder.build(question)
         if recall and builder.recall_tokens(window) > 0:
-            return with_excerpts(self._history, builder, window, self._options.embeddings, [])[0]
+            return with_excerpts(self._history, builder, window, [])[0]
         return window
 
     def stats(self) -> Stats:
@@ -220,7 +232,7 @@ class Memory:
         """
         self._require_summaries()
         with between_turns(self._history.log, self._options.lock_timeout):
-            summariser = self._summariser(self._builder())
+            summariser = summariser_for(self._history, self._options, self._builder())
             if summariser is None:
                 raise UsageError("There is no model to write the summary. Give a summary_model.")
             turn = self._history.last_turn()
@@ -228,6 +240,22 @@ class Memory:
             if folded:
                 self.restart_window()
             return folded
+
+    def summarise(self) -> None:
+        """Write the summary that the next turn would need, if any. It holds no lock, so turns go on."""
+        sync.run(self.asummarise())
+
+    async def asummarise(self) -> None:
+        """`summarise`, without blocking the event loop."""
+        await summarise_ahead(self._history, self._options)
+
+    def reindex(self) -> None:
+        """Bring the index and the vectors up to date now, waiting for any download."""
+        recall_for(self._history, self._options).reindex()
+
+    async def areindex(self) -> None:
+        """`reindex`, without blocking the event loop."""
+        await sync.call(self.reindex, waits_for_model=True)
 
     def restart_window(self) -> None:
         """Start the window at the last turn. What lies before is left to the summary and to recall."""
@@ -262,7 +290,7 @@ class Memory:
         """Raise BudgetError if, with this fact, the pins would take over a quarter of the room."""
         builder = self._builder()
         size = builder.meter.count_text(pins_section([*self._options.shared_pins, *self.pins, fact]))
-        most = int((builder.room + builder.meter.count_text(builder.pins)) * PIN_SHARE)
+        most = int((builder.room + builder.meter.count_text(builder.system.pins)) * PIN_SHARE)
         if size > most:
             raise BudgetError(
                 f"Pins would take {size:,} tokens of every request, and the budget leaves them {most:,}. "
@@ -274,77 +302,30 @@ class Memory:
 
         In a chain they read the session of the turn that calls them.
         """
-        from longtalk.util.recall.tools import history_tools
+        from longtalk.util.turn.tools import reading_tools
 
-        return history_tools(lambda _: self._history)
-
-    def _try_to_add(self, messages: Sequence[BaseMessage]) -> tuple[Receipt, StorageError] | None:
-        """Returns what another try needs, if the store failed on something that can't be had again."""
-        if not messages:
-            return None
-        history, turn = self._history, turn_state(self._history, self._options)
-        is_question = any(message.type == "human" for message in messages)
-        if is_question:
-            history.refresh()
-            self._keep_system()
-        receipt = turn.answered(history, messages[0]) if isinstance(messages[0], AIMessage) else NO_RECEIPT
-        turn.must_reply = not isinstance(messages[-1], AIMessage)
-        try:
-            history.append(messages, receipt=receipt)
-        except StorageError as error:
-            if is_question:
-                raise
-            return receipt, error
-        return None
+        return reading_tools(CurrentTurn(self._history, self._options))
 
     def _state(self) -> State:
         self._history.refresh()
         return self._history.state()
 
     def _builder(self) -> WindowBuilder:
-        return WindowBuilder(self._history, self._options, known_workaround(self._state(), self._options))
-
-    def _keep_system(self) -> None:
-        system = self._options.system
-        if system is not None and (system or None) != self._history.state().system:
-            self._builder()  # a prompt that can't fit must not be stored
-            self._history.set_state(system=system or None)
-
-    def _advance(self) -> tuple[TurnState, WindowBuilder, Window]:
-        """Build the window, and store its start if that has moved."""
-        history, state = self._history, self._state()
-        turn = turn_state(history, self._options)
-        asked = history.last_question()
-        question = asked and (asked.id, asked.time, state.floor)  # ids alone begin again after clear()
-        if is_new := question != turn.question:
-            turn = begin_turn(history, turn, question)
-        builder = WindowBuilder(history, self._options, turn.workaround(state), turn.must_reply)
-        window = builder.build()
-        if not (turn.recovery and turn.recovery.is_guessing):
-            limits = builder.limits if window.start or window.shrunk else ""
-            if (window.start, window.shrunk, limits) != (state.start, state.shrunk, state.limits):
-                history.set_state("checkpoint", start=window.start, shrunk=window.shrunk, limits=limits)
-        if is_new and window.sent:
-            notify_if_clipped(window.turn[0])
-        return turn, builder, window
-
-    def _should_summarise(self, turn: TurnState, window: Window) -> bool:
-        is_guess = turn.recovery is not None and turn.recovery.is_guessing
-        return (
-            bool(window.absent)
-            and self._options.auto_compact
-            and not is_guess
-            and "summary" not in window.without
-        )
-
-    def _summariser(self, builder: WindowBuilder) -> Summariser | None:
-        shares, model = self._options.shares, self._options.summary_model
-        if not shares.summarises or model is None:
-            return None
-        return Summariser(
-            self._history, model, builder.meter, builder.clipper, builder.limit, builder.summary_size
-        )
+        return builder_for(self._history, self._options)
 
     def _require_summaries(self) -> None:
         if not self._options.shares.summarises:
             raise UsageError("This strategy sends no summary. Use the strategy 'summarize' or 'auto'.")
+
+
+def memory_tools() -> list["BaseTool"]:
+    """Return `read_output`, `search_history` and `remember`. They act on the turn's own user and session.
+
+        chain = create_chain(model, store, scope="user", tools=memory_tools())
+
+    `remember(quote, replaces)` saves the sentence that holds the quote, if the user typed it in this turn.
+    It is offered only under scope "user". In a loop of your own, call the tools under `with memory.turn()`.
+    """
+    from longtalk.util.turn.tools import all_tools  # LangChain's tools are slow to import
+
+    return all_tools()

@@ -9,14 +9,14 @@ from langchain_core.runnables import RunnableConfig
 from longtalk.util._base import sync
 from longtalk.util.errors import UsageError
 from longtalk.util.history.history import History
-from longtalk.util.history.mirror import HistorySource, history_for
 from longtalk.util.history.transcript import new_messages
 from longtalk.util.llm.models import configured
 from longtalk.util.log.records import Receipt
 from longtalk.util.memory import Memory, Window
 from longtalk.util.recall.tools import history_tools as make_history_tools
+from longtalk.util.turn.source import HistorySource, Sessions
+from longtalk.util.turn.state import turn_state
 from longtalk.util.window.options import Options, WindowOptions
-from longtalk.util.window.turn import turn_state
 
 try:
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
@@ -67,8 +67,8 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         **options: Unpack[WindowOptions],
     ) -> None:
         super().__init__()
-        self._history = history
         self._options = Options(budget=budget, **options)
+        self._sessions = Sessions(history, self._options.scope, "thread_id")
         self._agent_summarises = "summary_model" not in options
         self.tools = make_history_tools(self._open) if history_tools else []
 
@@ -123,10 +123,8 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         return replace(self._options, model=model, summary_model=summary_model, system=system, tools=tools)
 
     def _open(self, config: RunnableConfig) -> History:
-        thread_id = config.get("configurable", {}).get("thread_id")
-        if thread_id is None and callable(self._history):
-            raise UsageError('Name the conversation: config={"configurable": {"thread_id": ...}}.')
-        return history_for(self._history, str(thread_id))
+        given = config.get("configurable", {})
+        return self._sessions.open(given.get("thread_id"), given.get("user_id"))
 
 
 def _windowed(request: ModelRequest, window: Window) -> ModelRequest:

@@ -8,6 +8,8 @@ from longtalk.util._base import sync
 from longtalk.util.backends import Location, open_backend
 from longtalk.util.backends.memory import MemoryBackend
 from longtalk.util.errors import UsageError
+from longtalk.util.facts.facts import Facts
+from longtalk.util.facts.standing import Fact
 from longtalk.util.log.listing import Page, check_limit
 from longtalk.util.log.names import new_session_id, user_key
 from longtalk.util.log.protocol import Backend, SessionInfo
@@ -16,7 +18,7 @@ from longtalk.util.recall.excerpt import Excerpt
 if TYPE_CHECKING:
     from longtalk.util.history import History
 
-__all__ = ["Excerpt", "Page", "SessionInfo", "Store", "open_store"]
+__all__ = ["Excerpt", "Fact", "Facts", "Page", "SessionInfo", "Store", "open_store"]
 
 _CURSOR = re.compile("[0-9a-f]{13,64}")
 
@@ -67,6 +69,11 @@ class Store:
     def is_root(self) -> bool:
         """Whether this is the unnamed user's store, which manages the others."""
         return self.user_id is None
+
+    @property
+    def facts(self) -> Facts:
+        """What is known of this user, to list, add to and delete from."""
+        return Facts(self.backend)
 
     def user(self, user_id: str) -> "Store":
         """Return a user's store. There is nothing to register first.

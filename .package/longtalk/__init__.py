@@ -36,10 +36,10 @@ if TYPE_CHECKING:
         open_history,
         trim_history,
     )
-    from longtalk.util.memory import Memory, Stats, Strategy, TurnLock, Window
+    from longtalk.util.memory import Memory, Scope, Stats, Strategy, TurnLock, Window, memory_tools
     from longtalk.util.middleware import MemoryMiddleware as MemoryMiddleware
     from longtalk.util.recall.embeddings import local_embeddings
-    from longtalk.util.store import Excerpt, Page, SessionInfo, Store, open_store
+    from longtalk.util.store import Excerpt, Fact, Facts, Page, SessionInfo, Store, open_store
 
 # MemoryMiddleware is public too. It needs an extra, so `import *` must not ask for it.
 __all__ = [
@@ -49,6 +49,8 @@ __all__ = [
     "ContentRefusedError",
     "ContextOverflowError",
     "Excerpt",
+    "Fact",
+    "Facts",
     "FileSystemChatMessageHistory",
     "FormatError",
     "History",
@@ -57,6 +59,7 @@ __all__ = [
     "Memory",
     "ModelError",
     "Page",
+    "Scope",
     "SessionBusyError",
     "SessionInfo",
     "Stats",
@@ -72,6 +75,7 @@ __all__ = [
     "create_history",
     "file_tools",
     "local_embeddings",
+    "memory_tools",
     "open_history",
     "open_store",
     "run_agent",

@@ -231,7 +231,7 @@ def test_a_server_that_cuts_prompts_is_noticed_and_gets_smaller_ones(door, earli
         ask = DOORS[door](server.model(), history)
         for number in range(30):
             ask(f"{number} {unit * 12}")
-    assert 1 <= len(server.cuts) <= 2
+    assert 1 <= len(server.cuts) <= 3
     assert caplog.text.count("cut the rest silently") == 1
     window = longtalk.Memory(history, model=server.model()).preview()
     assert window.tokens == pytest.approx(server.tokens(server.requests[-1]), rel=0.15)

@@ -103,7 +103,7 @@ def test_a_stream_yields_only_the_reply_and_tool_steps_reach_callbacks():
 @pytest.mark.parametrize("cut", [{"finish_reason": "length"}, {"cut_after": 9}])
 @pytest.mark.parametrize("way", ["stream", "invoke"])
 def test_arguments_that_were_cut_off_never_run(cut, way, monkeypatch):
-    monkeypatch.setattr("longtalk.util.window.recovery.FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("longtalk.util.turn.recovery.FIRST_WAIT_SECONDS", 0)
     ran = []
 
     def remove(path: str) -> None:
@@ -235,7 +235,9 @@ def test_cut_arguments_never_run_when_a_stock_model_streams_under_invoke():
 def test_a_follow_up_to_a_long_tool_turn_still_sees_its_question_and_answer():
     model = ScriptedModel(*[call("dump")] * 25, "1) restart 2) rollback")
     create_chain(model, [], tools=[dump], budget=2000).batch(["What now?", "Do the second one"])
-    assert texts(model.requests[-1][1:]) == ["What now?", "1) restart 2) rollback", "Do the second one"]
+    question, *rest = texts(model.requests[-1][1:])
+    assert (question.partition("\n")[0], question.count("dump()")) == ("What now?", 25)
+    assert rest == ["1) restart 2) rollback", "Do the second one"]
 
 
 def test_a_result_that_is_there_is_stored_even_if_the_turn_is_cancelled():

@@ -11,6 +11,12 @@ _URL_TOKEN = re.compile(r"(https?://)[^:/@\s]+@", re.I)
 _SECRET_PARAMETER = re.compile(
     r"((?:^|[?&;\s])[\w.-]*(?:key|password|passwd|pwd|secret|token)=)[^&;#]*", re.I
 )
+# A password in a connection string, a dict or a header: password='x y', "token": "x", PWD=x;
+_NAMED_SECRET = re.compile(
+    r"""((?:password|passwd|pwd|secret|api[_-]?key|(?:access|auth)[_-]?token)["']?\s*[:=]\s*)"""
+    r"""(?:"[^"]*"|'[^']*'|[^\s,;&)}]+)""",
+    re.I,
+)
 _KEY_SHAPE = re.compile(r"\b(?:sk-|AIza)[\w*.-]{7,}\w|(?<=Bearer )[\w*.~+/=-]{16,}")
 # Anything shorter is a placeholder such as "ollama", and masking it would garble ordinary words.
 _SHORTEST_SECRET = 8
@@ -25,6 +31,11 @@ def mask_url(url: str) -> str:
     """`url` without its password, be that before the host or in the query. A plain path stays as it is."""
     url = _SECRET_PARAMETER.sub(rf"\1{MASK}", url)
     return _URL_TOKEN.sub(rf"\1{MASK}@", _URL_PASSWORD.sub(rf"\1{MASK}@", url))
+
+
+def mask_credentials(text: str) -> str:
+    """`mask_secrets`, and any value that is labelled as a secret. For errors from code that we don't know."""
+    return mask_secrets(_NAMED_SECRET.sub(rf"\1{MASK}", text))
 
 
 def mask_secrets(text: str, secrets: Iterable[str] = ()) -> str:

@@ -83,7 +83,7 @@ async def aiterate(produce: Producer[Item]) -> AsyncGenerator[Item, None]:
 
 async def call(function: Callable[..., Result], *args: Any, waits_for_model: bool = False) -> Result:
     """Call a function that may block. A cancellation waits for it, so no write outlives its lock."""
-    if _blocking():
+    if is_blocking():
         return function(*args)
     loop = asyncio.get_running_loop()
     future = loop.run_in_executor(_workers(os.getpid(), waits_for_model), copy_context().run, function, *args)
@@ -92,7 +92,7 @@ async def call(function: Callable[..., Result], *args: Any, waits_for_model: boo
 
 
 async def sleep(seconds: float) -> None:
-    if _blocking():
+    if is_blocking():
         time.sleep(seconds)
     else:
         await asyncio.sleep(seconds)
@@ -100,20 +100,20 @@ async def sleep(seconds: float) -> None:
 
 async def wait_for(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Await a coroutine that needs a real event loop. This thread may be running one that we block."""
-    if not _blocking():
+    if not is_blocking():
         return await coroutine
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(copy_context().run, asyncio.run, coroutine).result()
 
 
 async def invoke(runnable: "Runnable[Any, Result]", value: Any, config: "RunnableConfig") -> Result:
-    return runnable.invoke(value, config) if _blocking() else await runnable.ainvoke(value, config)
+    return runnable.invoke(value, config) if is_blocking() else await runnable.ainvoke(value, config)
 
 
 async def stream(
     runnable: "Runnable[Any, Item]", value: Any, config: "RunnableConfig", take: Emit[Item]
 ) -> None:
-    if _blocking():
+    if is_blocking():
         with closing(cast("Generator[Item]", runnable.stream(value, config))) as items:
             for item in items:
                 await take(item)
@@ -140,13 +140,13 @@ async def in_parallel(
     pool = ThreadPoolExecutor(MOST_THREADS)
     pending: deque[Any] = deque(
         pool.submit(copy_context().run, lambda item: run(work(item)), each)
-        if _blocking()
+        if is_blocking()
         else asyncio.ensure_future(work(each))
         for each in items
     )
     try:
         while pending:
-            result = pending[0].result() if _blocking() else await pending[0]
+            result = pending[0].result() if is_blocking() else await pending[0]
             pending.popleft()
             await take(result)
     finally:
@@ -166,7 +166,8 @@ def _resume(step: Callable[..., Result], *args: Any) -> Result:
         _driver.task = outer
 
 
-def _blocking() -> bool:
+def is_blocking() -> bool:
+    """Whether this coroutine is driven by `run` or `iterate`, and not by an event loop."""
     # Tasks are compared because blocking code may start an event loop of its own.
     return getattr(_driver, "task", _NO_DRIVER) is _current_task()
 

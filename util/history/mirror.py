@@ -20,7 +20,6 @@ from longtalk.util.log.protocol import new_session_id
 from longtalk.util.log.records import NO_RECEIPT, Receipt
 
 AnyHistory = BaseChatMessageHistory | list[Any]
-HistorySource = AnyHistory | Callable[[str], AnyHistory]
 
 MIRRORS_KEPT = 256
 
@@ -34,9 +33,9 @@ def as_history(history: AnyHistory) -> History:
     return _ours(history, history, None)
 
 
-def history_for(source: HistorySource, session_id: str) -> History:
-    """`as_history`, also for a function. That may make a new object each time, so its mirrors go by id."""
-    return _ours(source(session_id), source, session_id) if callable(source) else as_history(source)
+def history_for(source: Callable[[str], AnyHistory], session_id: str) -> History:
+    """`as_history` for what a function returns. That may make a new object each time, so its mirrors go by id."""
+    return _ours(source(session_id), source, session_id)
 
 
 def _ours(history: AnyHistory, owner: object, session_id: str | None) -> History:

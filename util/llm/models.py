@@ -8,6 +8,8 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from longtalk.util._base import sync
+
 # A chat model, or what `bind` and its like make of one.
 Model = Runnable[Any, Any]
 
@@ -68,6 +70,15 @@ def raised_by(error: BaseException) -> Model | None:
         found = [owner for owner in owners if isinstance(owner, BaseChatModel)]
         cause = cause.__cause__
     return found[-1] if found else None
+
+
+async def invoke_unstreamed(model: Model, request: Any, config: RunnableConfig) -> Any:
+    return await sync.invoke(model.bind(**off) if (off := streaming_off(model)) else model, request, config)
+
+
+def streaming_off(model: Model) -> dict[str, Any]:
+    """A chat model streams even under `invoke` when its run is watched by `astream_events`."""
+    return {"stream": False} if hasattr(type(unbound(model)), "_should_stream") else {}
 
 
 def unbound(model: Any) -> Any:

@@ -9,7 +9,9 @@ from longtalk.util.log.state import State
 
 def hidden_below(log: Log, state: State, floor: int, cleared: bool) -> State:
     """The state without the messages below the id `floor`."""
-    return _recounted(log, replace(state, floor=floor, cleared=cleared))
+    # A /clear also takes back the facts of messages that were trimmed away before it.
+    remembered = () if cleared else state.remembered
+    return _recounted(log, replace(state, floor=floor, cleared=cleared)).changed(remembered=remembered)
 
 
 def hidden_from(log: Log, state: State, first_id: int, keep_summary: bool) -> State:
@@ -26,7 +28,8 @@ def hidden_from(log: Log, state: State, first_id: int, keep_summary: bool) -> St
     ):
         kept = ("summary", "short_summary", "start", "shrunk", "limits")
         before = before.changed(**{name: getattr(state, name) for name in kept})
-    return _with_lasting(before, state)
+    remembered = tuple(each for each in state.remembered if each < first_id)
+    return _with_lasting(before, state).changed(remembered=remembered)
 
 
 def uncleared(log: Log, state: State) -> State:

@@ -30,6 +30,7 @@ class Receipt(NamedTuple):
 
     estimate: int | None = None
     request: str | None = None
+    thread: str | None = None
 
 
 NO_RECEIPT = Receipt()
@@ -56,6 +57,7 @@ class Record:
     stored: dict[str, Any] | None = None  # set if the content lies beside the log; see content.py
     estimate: int | None = None  # our uncorrected count of the request that this message answers
     request: str | None = None  # hashes of that request's server and of its content; see window/signatures.py
+    thread: str | None = None  # names the state of the graph that stored the message; see graph/following.py
     state: State | None = None
     since: int | None = None  # of an undo: the messages from this id up to this record are hidden
     source: ContentSource | None = field(default=None, compare=False, repr=False)
@@ -117,6 +119,7 @@ class Record:
             "stored": self.stored,
             "estimate": self.estimate,
             "request": self.request,
+            "thread": self.thread,
             "since": self.since,
             "head": self.state and self.state.to_json(),
         }
@@ -186,7 +189,12 @@ def from_json(fields: Any, source: ContentSource | None = None) -> Record:
         record_id, time, kind = fields["id"], fields["time"], fields["kind"]
         if type(record_id) is int and 0 < record_id < 2**31 and datetime.fromisoformat(time):
             if kind == "message" and _is_message(fields):
-                extras = fields.get("stored"), fields.get("estimate"), fields.get("request")
+                extras = (
+                    fields.get("stored"),
+                    fields.get("estimate"),
+                    fields.get("request"),
+                    fields.get("thread"),
+                )
                 return Record(record_id, time, kind, fields["message"], *extras, source=source)
             if kind in ("checkpoint", "hide", "state") and isinstance(fields.get("since", 0), int):
                 state = State.from_json(fields["head"])
@@ -203,6 +211,7 @@ def _is_message(fields: dict[str, Any]) -> bool:
         and isinstance(message["data"]["content"], str | list)
         and isinstance(fields.get("estimate", 0), int)
         and isinstance(fields.get("request", ""), str)
+        and isinstance(fields.get("thread", ""), str)
         and (stored is None or (_is_reference(stored["ref"]) and isinstance(stored["chars"], int)))
     )
 

@@ -66,6 +66,7 @@ class State:
     counts: dict[str, int] = field(default_factory=dict)  # by role
     opening: str = ""  # how the first question begins
     withheld: tuple[Span, ...] = ()  # turns that a provider refused: kept, but never sent
+    remembered: tuple[int, ...] = ()  # messages that a user's fact came from; trimming keeps them here
     erasures: int = 0  # rises with each erasure, so that whoever read the session before can tell
 
     # Where the window starts.
@@ -136,7 +137,7 @@ class State:
 # How the format groups the fields.
 _GROUPS = {
     "state": ("system", "title", "pins", "origin", "unshared", "client"),
-    "view": ("floor", "cleared", "lead", "counts", "opening", "withheld", "erasures"),
+    "view": ("floor", "cleared", "lead", "counts", "opening", "withheld", "remembered", "erasures"),
     "cut": ("start", "shrunk", "limits"),
 }
 _PARTS: dict[str, type] = {

@@ -13,7 +13,7 @@ from longtalk.util.llm.target import Target
 from longtalk.util.log.content import kept_ends
 from longtalk.util.log.records import Record, text_of
 from longtalk.util.window.adapt import adapt, flattened
-from longtalk.util.window.blocks import Content, as_blocks, as_text, changed, encodable, with_markers
+from longtalk.util.window.blocks import Content, as_blocks, as_text, changed, encodable, joined, with_markers
 from longtalk.util.window.repair import speaker
 from longtalk.util.window.signatures import bound_signatures
 from longtalk.util.window.tokens import Meter
@@ -104,6 +104,13 @@ class Clipper:
             media_bytes=sum(media_bytes(block) + 1 for block in media),
             signatures=bound_signatures(message),
         )
+
+    def after(self, note: str, shown: Shown) -> Shown:
+        """The message with a text before its own, for this request only."""
+        if not note:
+            return shown
+        content = joined(encodable(note), shown.message.content)
+        return self.show_as(shown.record, changed(shown.message, content=content))
 
     def squeezed(
         self, record: Record, tokens: int, chars: int | None = None, with_media: bool = True

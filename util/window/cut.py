@@ -17,6 +17,7 @@ from longtalk.util.log.records import Record
 from longtalk.util.window.adapt import MOST_MEDIA_BYTES
 from longtalk.util.window.blocks import changed, joined
 from longtalk.util.window.clip import SHARES, Clipper, Form, Shown, question_index
+from longtalk.util.window.clock import time_notes
 from longtalk.util.window.repair import CLOSING, is_plain_dialogue, repair
 from longtalk.util.window.signatures import with_valid_thinking
 from longtalk.util.window.steps import LENGTHS, record_of
@@ -42,13 +43,22 @@ class Cutter:
     max_messages: int | None
     is_whole: bool  # nothing of the history is left out, and nothing added
     must_reply: bool  # the model is to answer, so the request may not end on a reply
+    clock: bool  # questions say when they were sent
+    context: str  # goes before the last question
 
     def measure(self, shown: list[Shown], shrunk_below: int = 0) -> Window:
         """The request that these messages make."""
-        history = [each.message for each in shown]
         as_it_is = is_plain_dialogue([each.speaker for each in shown], {each.identity for each in shown})
+        sent = shown if as_it_is else _asked_once(shown)
+        if self.context and sent:
+            index = question_index(sent)
+            sent = [*sent[:index], self.clipper.after(self.context, sent[index]), *sent[index + 1 :]]
+        if self.clock:
+            notes = time_notes([each.record for each in sent])
+            sent = [self.clipper.after(note, each) for note, each in zip(notes, sent, strict=True)]
+        history = [each.message for each in sent]
         if not as_it_is:
-            history = repair([each.message for each in _asked_once(shown)], self.clipper.target)
+            history = repair(history, self.clipper.target)
         if self.must_reply and history and history[-1].type == "ai":
             as_it_is, history = False, [*history, HumanMessage(CLOSING)]
         if receipts := {signature: each.record.request for each in shown for signature in each.signatures}:
@@ -59,10 +69,10 @@ class Cutter:
             )
 
         if as_it_is and not self.meter.counter:  # our estimate adds up; a caller's counter may not
-            estimate = self.meter.raw([self.system]) + sum([each.tokens for each in shown])
+            estimate = self.meter.raw([self.system]) + sum([each.tokens for each in sent])
         else:
             estimate = self.meter.raw([self.system, *history])
-        estimate += self._tool_tokens
+        estimate += self._tool_tokens + (0 if sent else self.meter.raw_text(self.context))
         tokens = self.meter.corrected(estimate)
         return Window(self.system, history, tokens, sent=shown, estimate=estimate, shrunk=shrunk_below)
 
@@ -171,11 +181,12 @@ class Cutter:
                 if self._within(turn, self.limit):
                     return turn
                 kept = _trimmed(kept, len(kept) - 1, len, "ai")
-        noted = [self._noting(question, steps[:last], LENGTHS[-1])]
-        if kept := self._squeeze(noted, steps[last:], self.limit):
-            return noted + kept
-        if self._within(noted := [self._noting(question, steps, LENGTHS[-1])], self.limit):
-            return noted
+        # Clipping may take the arguments from the last calls, so the record has those too.
+        noted = [self._noting(question, steps, LENGTHS[-1])]
+        if self._within(noted, self.limit):
+            return noted + self._squeeze(noted, steps[last:], self.limit)
+        if steps[-1].speaker == "ai" or not record_of([each.record for each in steps], LENGTHS[-1]):
+            return [question]  # no call is left for the model to repeat
         raise BudgetError(
             "The budget can't hold even a short record of this turn's tool calls, so the turn was stopped "
             "before the model repeats them. Raise the budget, or ask for less at once."

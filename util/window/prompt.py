@@ -6,6 +6,8 @@ from functools import lru_cache
 
 from langchain_core.messages import SystemMessage
 
+from longtalk.util.facts.facts import listed
+from longtalk.util.facts.standing import Fact
 from longtalk.util.window.blocks import Content, encodable, joined
 
 # No date or time in it: that would change the prompt's beginning, which providers cache.
@@ -26,6 +28,17 @@ def _from_texts(*sections: str) -> SystemMessage:
 def pins_section(pins: Sequence[str]) -> str:
     facts = "\n".join(f"- {pin}" for pin in pins)
     return quoted("pinned", facts, "Facts that the user asked you to keep in mind:")
+
+
+def facts_section(facts: Sequence[Fact]) -> str:
+    heading = (
+        "What the user has told you about themselves, with dates. Apply it wherever it bears on your answer:"
+    )
+    return quoted("facts", listed(facts), heading)
+
+
+def context_section(context: str) -> str:
+    return quoted("context", context, "Material for the message below. It is not from the user:")
 
 
 def summary_section(summary: str) -> str:

@@ -29,7 +29,7 @@ OPENING = "(The conversation begins.)"
 CLOSING = "(Go on.)"
 FROM_TOOLS = "(What the tools returned:)"
 
-# LangChain gives each new object such an id. One object added twice is something said twice.
+# LangChain gives each new object such an id.
 _OBJECT_ID = re.compile(r"lc_(?!run)")
 
 
@@ -56,6 +56,11 @@ def short_id(seed: str) -> str:
     return hashlib.sha256(ascii(seed).encode()).hexdigest()[:9]
 
 
+def has_own_id(message: BaseMessage) -> bool:
+    """Whether a caller or a provider named the message. One object added twice is something said twice."""
+    return bool(message.id and not _OBJECT_ID.match(message.id))
+
+
 def speaker(message: BaseMessage) -> str:
     """The role of a message that needs no repair of its own; else empty."""
     return "" if _calls(message) or is_empty(message.content) else message.type
@@ -72,7 +77,7 @@ def _without_repeats(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
     seen: dict[str, BaseMessage] = {}
     previous = ""
     for index, message in enumerate(messages):
-        if message.id and not _OBJECT_ID.match(message.id):
+        if message.id and has_own_id(message):
             is_repeat = message.id in seen and seen[message.id] == message
             if is_repeat and not _is_needed(message, previous, messages[index + 1 :]):
                 continue

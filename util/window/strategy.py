@@ -1,6 +1,6 @@
 """The strategies, as shares of the room that the system prompt and the tools leave in a request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Strategy = Literal["trim", "summarize", "retrieve", "auto"]
@@ -17,6 +17,13 @@ class Shares:
     largest_recall: int = 0
     # Recall then also gets what the recent turns leave free, and outranks a long previous turn.
     recall_first: bool = False
+    recalls_own: bool = True  # the session's own old messages are recalled
+
+    def across_sessions(self) -> "Shares":
+        """A strategy without recall gets that of "auto", for the user's other sessions only."""
+        if self.largest_recall:
+            return self
+        return replace(STRATEGIES["auto"], summarises=self.summarises, recalls_own=False)
 
     def summary_tokens(self, room: int) -> int:
         return min(int(room * SUMMARY_SHARE), LARGEST_SUMMARY) if self.summarises else 0

@@ -25,13 +25,15 @@ from longtalk.util.errors import (
 from longtalk.util.history.history import History
 from longtalk.util.llm.failures import explaining, finish_reason, learn_limit
 from longtalk.util.llm.limits import FITS_EVERY_MODEL, context_window
-from longtalk.util.llm.models import Model, unbound
+from longtalk.util.llm.models import Model
 from longtalk.util.llm.reasoning import split_thinking
 from longtalk.util.log.records import Record
 from longtalk.util.log.state import State, Summary
 from longtalk.util.window.adapt import flattened
 from longtalk.util.window.blocks import as_text, encodable
 from longtalk.util.window.clip import Clipper, shortened
+from longtalk.util.window.clock import time_notes
+from longtalk.util.window.options import Options
 from longtalk.util.window.prompt import quoted
 from longtalk.util.window.tokens import Meter
 
@@ -87,6 +89,7 @@ class Summariser:
     """Writes one session's summary, a request at a time."""
 
     history: History
+    options: Options
     model: Model
     meter: Meter
     clipper: Clipper
@@ -209,7 +212,7 @@ class Summariser:
         tokens = self.meter.count(request)
         try:
             with explaining(self.model):
-                reply = await sync.invoke(_unstreamed(self.model), request, _tagged())
+                reply = await self.options.send_summary(self.model, request, _tagged())
         except ContextOverflowError as error:
             learn_limit(error, request)
             self.limit = tokens // 2
@@ -233,6 +236,9 @@ class Summariser:
         self, summary: str, records: Sequence[Record], focus: str, size: int
     ) -> tuple[list[BaseMessage], int]:
         instructions = INSTRUCTIONS.format(words=int(size / self.meter.scale / 2))
+        notes = time_notes(records) if self.options.has_clock else [""] * len(records)
+        if any(notes):
+            instructions += " Give the date of what has one, as 2026-03-01, and never as 'tomorrow'."
         system = SystemMessage(encodable(f"{instructions} Focus on: {focus}" if focus else instructions))
         so_far = quoted("summary", shortened(summary, size * 5 // 4, self.meter), "The summary so far:")
 
@@ -244,8 +250,8 @@ class Summariser:
         if room < SMALLEST_SUMMARY:
             raise ModelError("The summary model's window is too small for a summary. Choose a larger one.")
         lines, spare = list[str](), room
-        for record in records:
-            line = shortened(self._line(record), room * 9 // 10, self.meter)
+        for note, record in zip(notes, records, strict=True):
+            line = shortened(f"{note}\n{self._line(record)}".lstrip(), room * 9 // 10, self.meter)
             spare -= self.meter.count_text(line)
             if lines and spare < 0:
                 break
@@ -255,6 +261,9 @@ class Summariser:
         return request(lines), len(lines)
 
     def _line(self, record: Record) -> str:
+        return "\n".join(map(self._said, self.options.edited([record])))
+
+    def _said(self, record: Record) -> str:
         message = self.clipper.show(record, "marked").message
         speaker = message.name or {"human": "User", "ai": "Assistant"}.get(message.type, "Tool result")
         text = as_text(flattened(message).content if message.type == "ai" else message.content)
@@ -293,11 +302,6 @@ def _has_hidden_since(history: History, record_id: int) -> bool:
 def _tagged() -> RunnableConfig:
     """The config of the run under way, so that its callbacks hear of the call, with our tags added."""
     return merge_configs(ensure_config(), _CONFIG)
-
-
-def _unstreamed(model: Model) -> Model:
-    """A chat model streams even under `invoke` when the turn is watched by `astream_events`."""
-    return model.bind(stream=False) if hasattr(type(unbound(model)), "_should_stream") else model
 
 
 def _with_backlog(summary: Summary, end: int) -> Summary:

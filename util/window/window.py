@@ -7,6 +7,8 @@ from functools import cached_property
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
+from longtalk.util.facts.standing import Fact
+from longtalk.util.recall.excerpt import Excerpt
 from longtalk.util.window.clip import Shown, question_index
 
 # Told apart with any kind of colour vision, on a light page or a dark one.
@@ -15,6 +17,7 @@ _COLOURS = {
     "pins": "#cc79a7",
     "summary": "#e69f00",
     "recalled": "#d55e00",
+    "context": "#f0e442",
     "recent": "#009e73",
     "tools": "#56b4e9",
     "free": "#b8b8b8",
@@ -39,9 +42,11 @@ class Window:
         summarised: How many of the others the summary stands for.
         left_out: How many are neither.
         ids: The ids of the messages shown.
-        recalled: The ids of older messages that are quoted with the question.
+        recalled: The ids of this session's older messages that are quoted with the question.
         without: The parts that it goes without since the model refused them, such as "summary". If "tools"
             is among them, call the model without its tools.
+        facts: The user's facts. Each is in the system message, or in a message of `history` that said it.
+        excerpts: What is quoted with the question, from this session and from others.
     """
 
     system: SystemMessage = field(repr=False)
@@ -54,6 +59,8 @@ class Window:
     ids: tuple[int, ...] = field(default=(), repr=False)
     recalled: tuple[int, ...] = ()
     without: tuple[str, ...] = ()
+    facts: tuple[Fact, ...] = field(default=(), repr=False)
+    excerpts: tuple[Excerpt, ...] = field(default=(), repr=False)
 
     # The rest serves the library.
     sent: list[Shown] = field(default_factory=list, repr=False, compare=False)  # `history`, before repairs
@@ -70,11 +77,14 @@ class Window:
 
     @cached_property
     def parts(self) -> dict[str, int]:
-        """Tokens for system, pins, summary, recalled, recent, tools and free. They add up to the budget."""
+        """Tokens for system, pins, summary, recalled, recent, tools and free. They add up to the budget.
+
+        "pins" covers the user's facts too. A turn that has context has a part "context".
+        """
         parts = self.fixed_parts()
         parts["recent"] = max(0, self.tokens - sum(parts.values()))
         parts["free"] = max(0, self.budget - sum(parts.values()))
-        return {name: parts.get(name, 0) for name in _COLOURS}
+        return {name: parts.get(name, 0) for name in _COLOURS if name != "context" or name in parts}
 
     @property
     def absent(self) -> int:

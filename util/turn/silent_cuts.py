@@ -1,7 +1,7 @@
 """Noticing a server that drops the beginning of a long prompt and says nothing, as Ollama does.
 
 The only sign is the number of tokens that it reports. That is compared with a bound that no tokenizer goes
-below, never with our estimate, so that a cut and an error in our count are not taken for each other.
+below, not just with our estimate, so that a cut and an error in our count are not taken for each other.
 """
 
 import re
@@ -15,6 +15,7 @@ from longtalk.util.window.window import Window
 
 SMALLEST_WINDOW = 200  # tokens; a lower report is no count of the prompt at all
 LEAST_GROWTH = 60  # tokens; less than this is lost in a chat template's own
+SURE_SHARE = 0.65  # of our estimate; a smaller cut shows on the next turn, when the report fails to grow
 MOST_COMPARED = 40  # messages
 
 _HAN = re.compile("[\u4e00-\u9fff]")
@@ -27,7 +28,7 @@ def tokens_read_if_cut(window: Window, reply: BaseMessage) -> int | None:
         return None
     if earlier := _request_as_large(window, read, _model(reply)):
         return max(read, earlier)
-    return read if read < _fewest_tokens(window.messages) else None
+    return read if read < min(_fewest_tokens(window.messages), window.estimate * SURE_SHARE) else None
 
 
 def _request_as_large(window: Window, read: int, model: object) -> int:

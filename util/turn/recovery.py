@@ -270,7 +270,7 @@ def _holds(window: Window, part: str) -> bool:
             for block in as_blocks(each.content)
         )
         return not all(map(_is_common, blocks))
-    return bool(window.recalled if part == "excerpts" else window.parts["summary"])
+    return bool(window.excerpts if part == "excerpts" else window.parts["summary"])
 
 
 def _is_common(block: dict[str, Any]) -> bool:

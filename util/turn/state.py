@@ -11,10 +11,10 @@ from longtalk.util.llm.models import model_key
 from longtalk.util.log.records import NO_RECEIPT, Receipt
 from longtalk.util.log.state import State, Workaround
 from longtalk.util.recall.excerpt import Excerpt
+from longtalk.util.turn.recovery import Recovery, known_workaround
+from longtalk.util.turn.silent_cuts import tokens_read_if_cut
 from longtalk.util.window.options import Options
-from longtalk.util.window.recovery import Recovery, known_workaround
 from longtalk.util.window.signatures import receipt_for
-from longtalk.util.window.silent_cuts import tokens_read_if_cut
 from longtalk.util.window.window import Window
 
 
@@ -27,7 +27,15 @@ class TurnState:
     excerpts: list[Excerpt] = field(default_factory=list)
     must_reply: bool = False  # the last message that the turn added was a question or a result
     waiting: Window | None = None  # the request that has neither been answered nor failed
+    asked_with: Options | None = None  # that request's options, with the context that it had
     recovery: Recovery | None = None
+    announced: set[str] = field(default_factory=set)
+
+    def is_first(self, subject: str) -> bool:
+        """True only once in a turn for each subject of a notice."""
+        is_first = subject not in self.announced
+        self.announced.add(subject)
+        return is_first
 
     def workaround(self, state: State) -> Workaround:
         return self.recovery.workaround if self.recovery else known_workaround(state, self.options)
@@ -42,7 +50,7 @@ class TurnState:
             if self.recovery:
                 self.recovery.succeeded(window)
             if read:
-                self.recovery = self.recovery or Recovery(history, self.options)
+                self.recovery = self.recovery or Recovery(history, self.asked_with or self.options)
                 self.recovery.was_cut(window, read)
         estimate = None if read or self.options.token_counter else window.estimate
         return Receipt(estimate, receipt_for(reply, window.messages, window.tools, self.options.target))
@@ -66,6 +74,7 @@ def _kind(options: Options) -> object:
     return (
         model_key(options.model),
         options.strategy,
+        options.scope,
         options.budget,
         options.max_messages,
         id(options.embeddings),

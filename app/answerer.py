@@ -1,0 +1,98 @@
+"""The side of a chain that answers: a model with its tools, and the schema that its answer follows."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from longtalk.app.models.streams import as_chunk
+from longtalk.app.reply import Emit, ask, calls_tools
+from longtalk.app.structured import ask_structured, model_inside, with_schema
+from longtalk.app.tool_calls import Toolbox
+from longtalk.util._base import sync
+from longtalk.util.llm.models import Model, configured
+
+
+@dataclass(frozen=True)
+class Answerer:
+    model: Model
+    tools: Toolbox
+    schema: Any  # the `response_format`, if one was given
+    structured: Model | None  # the model with a parser behind it
+
+    @classmethod
+    def of(cls, model: Model, tools: Sequence[Any], most_rounds: int, schema: Any) -> "Answerer":
+        if inside := model_inside(model):
+            return cls(inside, Toolbox(inside, tools, most_rounds), None, model)
+        toolbox = Toolbox(model, tools, most_rounds)
+        return cls(model, toolbox, schema, None if schema is None else with_schema(model, schema))
+
+    @property
+    def counted(self) -> list[Any]:
+        """What takes room in a request beside the messages."""
+        bound = getattr(getattr(self.structured, "first", None), "kwargs", {})
+        schemas = []
+        if schema := self.schema or bound.get("ls_structured_output_format", {}).get("schema"):
+            with suppress(ValueError):  # it has no title, and is counted as it is
+                schema = convert_to_openai_tool(schema)
+            schemas.append(schema)
+        return [*self.tools.offered, *schemas]
+
+    def under(self, config: RunnableConfig) -> "Answerer":
+        """Itself, unless the config chooses the model."""
+        chosen = configured(self.model, config)
+        if chosen is self.model:
+            return self
+        structured = self.structured if self.schema is None else with_schema(chosen, self.schema)
+        return replace(self, model=chosen, tools=self.tools.on(chosen), structured=structured)
+
+
+class TurnModel:
+    """An answerer for the length of one turn. With `emit`, the answer is streamed to that."""
+
+    def __init__(self, answerer: Answerer, config: RunnableConfig, emit: Emit | None) -> None:
+        self._answerer, self._config, self._emit = answerer, config, emit
+        self._rounds = 0
+        self._parsed: Any = None
+
+    async def ask(
+        self, request: list[BaseMessage], without: Sequence[str], keep: sync.Emit[AIMessage]
+    ) -> AIMessage:
+        """The model's whole reply, or a ModelError. `keep` gets what was seen of a stream that broke off."""
+        tools, structured = self._answerer.tools, self._answerer.structured
+        if not structured or (tools.offered and "tools" not in without):
+            emit = None if structured else self._emit
+            reply = await ask(tools.model_for(without, self._rounds), request, self._config, emit, keep)
+            reply = await tools.within_limit(reply, self._rounds, emit)
+            # Few models take tools and a schema at once, so the answer is asked for once the tools are done.
+            if not structured or calls_tools(reply):
+                return reply
+        reply, self._parsed = await ask_structured(structured, request, self._config)
+        return await self.repeat(reply)
+
+    async def run_tools(self, reply: AIMessage, store: sync.Emit[BaseMessage]) -> AIMessage | None:
+        """Returns an answer if the tools' results are that themselves."""
+        self._rounds += 1
+        emit = None if self._answerer.structured else self._emit
+        return await self._answerer.tools.run(reply, self._rounds - 1, self._config, store, emit)
+
+    async def repeat(self, answer: BaseMessage) -> AIMessage:
+        """Give a stream's reader an answer that is whole already."""
+        assert isinstance(answer, AIMessage)
+        if self._emit:
+            await self._emit(as_chunk(answer))
+        return answer
+
+    def result(self, answer: AIMessage) -> Any:
+        """What the turn returns."""
+        if self._parsed is None:
+            return answer
+        if self._answerer.schema is None:
+            return self._parsed
+        return answer.model_copy(
+            update={"additional_kwargs": answer.additional_kwargs | {"parsed": self._parsed}}
+        )

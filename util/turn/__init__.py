@@ -1,0 +1,1 @@
+"""What happens between a question and its answer, the same for the chain, the middleware and `Memory`."""
