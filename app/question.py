@@ -42,7 +42,7 @@ def _as_message(question: object) -> HumanMessage:
     if not isinstance(message, HumanMessage):
         raise UsageError(
             f"The question is a {type(question).__name__}, and not one user message. Give a string, a "
-            'HumanMessage, or a dict with one under "input"; the chain adds the system prompt and the history.'
+            'HumanMessage, or a dict with one under "input"; the chain adds the prompt and the history.'
         )
     blocks = [message.content] if isinstance(message.content, str) else message.content
     if not message.text.strip() and all(

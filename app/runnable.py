@@ -67,7 +67,8 @@ class ChainRunnable(Runnable[Input, AIMessage]):
         _refuse(kwargs)
 
         def answer(question: Input, config: RunnableConfig) -> AIMessage:
-            return sync.run(self._answer(question, config))
+            reply: AIMessage = sync.run(self._answer(question, config))
+            return reply
 
         return self._call_with_config(answer, input, config)  # type: ignore[arg-type]
 

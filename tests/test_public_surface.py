@@ -34,8 +34,8 @@ NAMES = {
     "ModelError SessionBusyError StorageError TransientModelError UsageError",
     "util.history": "FileSystemChatMessageHistory InMemoryChatMessageHistory create_history open_history "
     "History trim_history",
-    "util.memory": "Memory Stats Strategy TurnLock Window",
-    "util.store": "Excerpt Page SessionInfo Store open_store",
+    "util.memory": "Memory Scope Stats Strategy TurnLock Window memory_tools",
+    "util.store": "Excerpt Fact Facts Page SessionInfo Store open_store",
     "util.middleware": "MemoryMiddleware",
     "util.recall.embeddings": "local_embeddings",
 }
@@ -50,7 +50,7 @@ PARAMETERS = {
     FileSystemChatMessageHistory: "file_path session_id user_id",
     InMemoryChatMessageHistory: "messages session_id",
     Memory: "history system tools strategy budget max_messages token_counter summary_model embeddings "
-    "shared_pins clip_chars lock_timeout auto_compact model",
+    "shared_pins clip_chars lock_timeout auto_compact model scope clock",
     MemoryMiddleware: "history budget history_tools",
 }
 ATTRIBUTES = [
@@ -128,7 +128,7 @@ def test_a_public_docstring_names_each_argument(name):
 
 
 def test_the_type_checkers_options_are_those_of_the_library():
-    options = {field.name for field in dataclasses.fields(Options)}
+    options = {field.name for field in dataclasses.fields(Options)} - {"context", "variables", "edits", "send_summary"}
     assert set(inspect.signature(Memory).parameters) == {"history", *options}
     assert {*WindowOptions.__annotations__, "model", "tools", "budget"} == options
 

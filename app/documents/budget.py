@@ -9,7 +9,7 @@ from longtalk.util.llm.models import Model
 from longtalk.util.log.records import Record
 from longtalk.util.memory import Memory
 from longtalk.util.window.clip import CHARS_PER_TOKEN, SHARES
-from longtalk.util.window.tokens import estimate_text
+from longtalk.util.llm.estimate import estimate_text
 
 
 def budget_with_attachments(model: Model, history: History, question: str = "") -> int | None:

@@ -170,7 +170,7 @@ def test_a_wrong_argument_fails_when_the_chain_is_made(wrong):
 
 
 @pytest.mark.parametrize(
-    "question", ["", "  \n", {"input": "Hi"}, None, AIMessage("Hi"), [], ["Hi", "there"]]
+    "question", ["", "  \n", {"question": "Hi"}, {"input": ""}, None, AIMessage("Hi"), [], ["Hi", "there"]]
 )
 def test_what_is_no_question_is_refused(question):
     history = create_history()

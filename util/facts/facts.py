@@ -144,6 +144,6 @@ def _checked(text: str) -> str:
         raise UsageError("There is nothing to remember. Give the fact as text.")
     if (tokens := estimate_text(text)) > MOST_TOKENS_EACH:
         raise BudgetError(
-            f"That has {tokens:,} tokens, and a fact may have {MOST_TOKENS_EACH}. Say it in a sentence or two."
+            f"That has {tokens:,} tokens, and a fact may have {MOST_TOKENS_EACH}. Say it more briefly."
         )
     return text

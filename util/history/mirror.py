@@ -34,7 +34,7 @@ def as_history(history: AnyHistory) -> History:
 
 
 def history_for(source: Callable[[str], AnyHistory], session_id: str) -> History:
-    """`as_history` for what a function returns. That may make a new object each time, so its mirrors go by id."""
+    """`as_history` for a function's result. That may be a new object each time, so its mirror goes by id."""
     return _ours(source(session_id), source, session_id)
 
 

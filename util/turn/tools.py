@@ -51,7 +51,7 @@ def _turn(own: CurrentTurn | None) -> CurrentTurn:
         return turn
     raise UsageError(
         "The memory's tools work inside a turn. "
-        "Give them to create_chain, to an agent with MemoryMiddleware, or call them under `with memory.turn()`."
+        "Give them to a chain or an agent with MemoryMiddleware, or call them under `with memory.turn()`."
     )
 
 

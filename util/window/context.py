@@ -48,10 +48,10 @@ def check_template(system: Any) -> None:
     parts = getattr(system, "messages", [system])
     kinds = [{kind.__name__ for kind in type(part).__mro__} for part in parts]
     if not all(each & {"StringPromptTemplate", "SystemMessagePromptTemplate"} for each in kinds):
-        way = "Give only its system part, such as prompt.messages[0]" if parts != [system] else None
-        raise UsageError(
-            f"system is a {type(system).__name__}. {way or 'Give the prompt as a string or a PromptTemplate'}."
-        )
+        way = "the prompt as a string or a PromptTemplate"
+        if hasattr(system, "messages"):
+            way = "only its system part, such as prompt.messages[0]"
+        raise UsageError(f"system is a {type(system).__name__}. Give {way}.")
 
 
 def check_variables(template: Template, variables: Mapping[str, Any]) -> None:

@@ -57,7 +57,7 @@ INSTRUCTIONS = (
 _CONFIG = RunnableConfig(tags=["longtalk:summary", "nostream"], run_name="summarize")
 # A model that declines says so at once, and in few words.
 _DECLINES = re.compile(
-    r"\W*(I['’]?m (so |very |really )?(sorry|afraid|unable|not able)|I am (sorry|afraid|unable|not able)|Sorry"
+    r"\W*(I(['’]?m| am) (so |very |really )?(sorry|afraid|unable|not able)|Sorry"
     r"|I apologi[sz]e|Unfortunately,? I|I (can['’]?t|cannot|can not|won['’]t|will not|must decline)|As an AI"
     r"|(很|非常|十分)?(抱歉|遗憾)|对不起|不好意思|(你好，)?(这个问题)?我(暂时)?(无法|不能)"
     r"|作为一?个?(AI|人工智能)|申し訳)",
