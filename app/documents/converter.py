@@ -31,7 +31,7 @@ def convert(data: bytes, name: str) -> Document:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
     try:
         process = subprocess.run(
-            [sys.executable, "-P", "-m", __name__, reader, name],
+            [sys.executable, "-P", "-m", __name__, reader, json.dumps(name)],
             input=data,
             capture_output=True,
             env=environment,
@@ -103,4 +103,4 @@ def _limit_memory() -> None:
 
 if __name__ == "__main__":
     out, sys.stdout = sys.stdout, sys.stderr  # openpyxl prints some of its complaints.
-    json.dump(_read_here(*sys.argv[1:]), out)
+    json.dump(_read_here(sys.argv[1], json.loads(sys.argv[2])), out)

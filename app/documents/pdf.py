@@ -12,7 +12,7 @@ from longtalk.app.documents.document import Document, counted, joined_lines
 from longtalk.util.errors import FormatError
 
 MOST_PAGES = 10_000
-UNREAD = "(This page is a picture, or its text can't be read.)"
+UNREAD = "(This page is blank, a picture or damaged.)"
 
 # A page that a picture covers is taken for a scan if it has fewer characters, as a scanner's stamp has.
 _STAMP = 60
@@ -35,7 +35,7 @@ def read(data: bytes, name: str) -> Document:
             text = "\n".join(filter(None, [_text(page), *_filled_in(pdf, page)]))
             if len(wordings) < 2 and (wording := re.sub(r"[\d\s]", "", text)):
                 wordings.add(wording)
-            if _is_picture(page, text):
+            if not text or _is_picture(page, text):
                 unread.append(number)
                 text = f"{text}\n{UNREAD}".lstrip()
             yield f"[page {number}]\n{text}\n"
@@ -99,8 +99,6 @@ def _string(getter: Callable[..., int], *arguments: object) -> str:
 def _is_picture(page: pdfium.PdfPage, text: str) -> bool:
     if len(text) >= _STAMP:
         return False
-    if not text:
-        return bool(raw.FPDFPage_CountObjects(page))  # A blank page has nothing to miss.
     bounds = (each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
     covered = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
     return bool(covered > page.get_width() * page.get_height() / 2)
@@ -110,6 +108,4 @@ def _warning(name: str, unread: list[int]) -> str:
     if not unread:
         return ""
     numbers = ", ".join(map(str, unread[:8])) + (", …" if len(unread) > 8 else "")
-    return (
-        f"{name} has {counted(len(unread), 'page')} with a scan or a picture that can't be read: {numbers}."
-    )
+    return f"{name} has {counted(len(unread), 'page')} with no text (blank, scanned or damaged): {numbers}."

@@ -29,6 +29,7 @@ _OLD_OFFICE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _DOCUMENT_ENDINGS = {".pdf": "a PDF", ".docx": "a Word file", ".xlsx": "an Excel file"}
 # The controls that logs and old text files don't use: not bell, backspace, white space or escape.
 _ODD_CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_ODD_CHARACTER = re.compile(rf"{_ODD_CONTROL.pattern}|[\x7f\ue000-\uf8ff\ufffd]")
 
 
 def read_path(path: Path, name: str) -> Document:
@@ -96,6 +97,8 @@ def _refuse_other_formats(start: bytes, name: str, ending: str) -> None:
         raise BinaryFileError(f"{name} is an old or a locked Office file. Save it as .docx, .xlsx or PDF.")
     if start.startswith((rb"{\rtf", b"%!PS-Adobe")):
         raise BinaryFileError(f"{name} is RTF or PostScript, which can't be read. Save it as .docx or PDF.")
+    if start[257:263] in (b"ustar\0", b"ustar "):
+        raise BinaryFileError(f"{name} is a tar archive. Unpack it first.")
     if re.match(_OTHER_PICTURES, start):
         raise BinaryFileError(
             f"{name} is a picture of a kind that models don't take. Save it as JPEG or PNG."
@@ -110,9 +113,20 @@ def _text(data: bytes, name: str) -> str:
         text = decode(data, name)
     except FormatError as error:
         raise BinaryFileError(str(error)) from error
-    # An encoding can be found for almost any bytes, and an installer or an archive may begin as text.
-    for sample in (text[:_START], text[len(text) // 2 :][:_START], text[-_START:]):
-        controls = _ODD_CONTROL.findall(sample)
-        if len(set(controls)) >= 5 and len(controls) > len(sample) // 50:
-            raise BinaryFileError(f"{name} is binary, not text. Convert it to text first.")
+    if _looks_binary(data, text):
+        raise BinaryFileError(f"{name} is binary, not text. Convert it to text first.")
     return text
+
+
+def _looks_binary(data: bytes, text: str) -> bool:
+    """An encoding can be found for almost any bytes, and an installer or an archive may begin as text."""
+    try:
+        data.decode()
+        junk, fewest_kinds = _ODD_CONTROL, 5  # Some exports divide their fields with two or three of them.
+    except UnicodeDecodeError:
+        junk, fewest_kinds = _ODD_CHARACTER, 2
+    samples = (text[:_START], text[len(text) // 2 :][:_START], text[-_START:])
+    return any(
+        len(set(found := junk.findall(sample))) >= fewest_kinds and len(found) > len(sample) // 50
+        for sample in samples
+    )

@@ -12,6 +12,7 @@ _ENCODINGS = (
     *("gb18030", "big5", "cp932", "cp949", "cp1252", "cp1251"),
 )
 _WIDE_WORD = re.compile(rb"[A-Za-z]{0,9}+(?:[\x80-\xff]+[0-9@-~]{0,9})+")
+_NOT_IN_TEXT = re.compile(r"[\x01-\x06\x0e-\x1a\ufffd]")
 
 
 def decode(data: bytes, name: str) -> str:
@@ -34,7 +35,7 @@ def find_encoding(data: bytes, name: str) -> str:
     """The encoding of `data`, which may be only a part of a file."""
     # chardet would take UTF-8 that `tail -c` has cut for another encoding, and a coloured log for binary.
     text = codecs.getincrementaldecoder("utf-8")("replace").decode(data)
-    has_nul = "\0" in text[:8192]
+    has_nul = "\0" in text[:8192] and not _is_padded(text[:8192])
     if not has_nul and text.count("\ufffd") * 5 <= len(text) - len(text.encode("ascii", "ignore")):
         return "utf-8-sig" if text.startswith("\ufeff") else "utf-8"
     import chardet  # it takes a fifth of a second to load
@@ -47,3 +48,9 @@ def find_encoding(data: bytes, name: str) -> str:
     if not found["encoding"]:
         raise FormatError(f"{name} is binary, not text. Convert it to text first.")
     return found["encoding"]
+
+
+def _is_padded(text: str) -> bool:
+    """Whether this is UTF-8 with a few NULs, as an export or a crash leaves. In UTF-16 they are everywhere."""
+    pieces = [piece for piece in text.split("\0") if piece]
+    return sum(map(len, pieces)) > 5 * len(pieces) and not _NOT_IN_TEXT.search(text)

@@ -55,7 +55,7 @@ def test_a_pdf_goes_as_its_text_and_a_page_that_cannot_be_read_is_named(longtalk
     status, _, err = longtalk("-f", "bill.pdf", "How much?")
     assert 'How much?\n\n<file name="bill.pdf">\n[page 1]\nTotal: 42\n\n[page 2]\n' in sent(endpoint)
     assert (status, "%PDF" in sent(endpoint)) == (0, False)
-    assert "can't be read: 2." in err and "Sending bill.pdf (2 pages) whole: about" in err
+    assert "damaged): 2." in err and "Sending bill.pdf (2 pages) whole: about" in err
 
 
 def test_a_folder_goes_without_what_is_hidden_ignored_or_binary(longtalk, endpoint, project):

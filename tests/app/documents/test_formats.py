@@ -2,6 +2,8 @@
 
 import gzip
 import random
+import struct
+import tarfile
 import zlib
 from datetime import datetime
 from pathlib import Path
@@ -27,8 +29,9 @@ def test_a_pdf_has_its_page_numbers_and_what_was_filled_in():
 
     data = pdf("Total: 42 euros\nDue in May", "", "红烧肉 48 元", SCAN, "Sign here", draw=fill)
     assert read("no-ending", data) == (
-        "[page 1]\nTotal: 42 euros\nDue in May\n\n[page 2]\n\n\n[page 3]\n红烧肉 48 元\n\n"
-        "[page 4]\n(This page is a picture, or its text can't be read.)\n\n"
+        "[page 1]\nTotal: 42 euros\nDue in May\n\n[page 2]\n(This page is blank, a picture or damaged.)\n\n"
+        "[page 3]\n红烧肉 48 元\n\n"
+        "[page 4]\n(This page is blank, a picture or damaged.)\n\n"
         "[page 5]\nSign here\nTenant: Ann Lee\nComment: Check this"
     )
     part = read("bill.pdf", b"HTTP/1.1 200 OK\r\n\r\n" + data, start_line=9, end_line=9)
@@ -104,6 +107,7 @@ def test_a_workbook_shows_each_sheet_as_people_see_it():
         "\x1b[31mred\x1b[0m\a\b\f",
         "8=FIX\x019=5\x0135=A\x01",
         "BMW PK",
+        "name,price\nCafé\0\0,3.5",
         "a\x1fb\x1e",
     ],
 )
@@ -128,7 +132,10 @@ REFUSED = {
     "letter.doc": (lambda: rb"{\rtf1 Secret}", "RTF"),
     "photo.heic": (lambda: b"\0\0\0\x18ftypheic", "JPEG"),
     "photo.png": (lambda: b"\x89PNG\r\n\x1a\n", "picture"),
+    "texts.tar": (lambda: tarfile.TarInfo("a.txt").tobuf() + b"Secret\n" * 900, "tar archive"),
     "log.gz": (lambda: gzip.compress(NOISE), "binary"),
+    "short.key": (lambda: NOISE[:64], "binary"),
+    "sound.pcm": (lambda: struct.pack("600h", *range(-3000, 3000, 10)), "binary"),
     "no-zeros.bin": (lambda: NOISE.replace(b"\0", b""), "binary"),
     "installer.sh": (lambda: b"echo Secret\n" * 2000 + NOISE, "binary"),
 }
