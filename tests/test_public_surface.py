@@ -33,7 +33,7 @@ NAMES = {
     "util.errors": "BudgetError ContentRefusedError ContextOverflowError FormatError LongtalkError "
     "ModelError SessionBusyError StorageError TransientModelError UsageError",
     "util.history": "FileSystemChatMessageHistory InMemoryChatMessageHistory create_history open_history "
-    "History trim_history",
+    "History StoredMessage trim_history",
     "util.memory": "Memory Scope Stats Strategy TurnLock Window memory_tools",
     "util.store": "Excerpt Fact Facts Page SessionInfo Store open_store",
     "util.middleware": "MemoryMiddleware",

@@ -1,7 +1,7 @@
 """A place that holds conversations, seen as one user. It lists, searches and erases them."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from longtalk.util._base import sync
@@ -10,9 +10,11 @@ from longtalk.util.backends.memory import MemoryBackend
 from longtalk.util.errors import UsageError
 from longtalk.util.facts.facts import Facts
 from longtalk.util.facts.standing import Fact
+from longtalk.util.log import erasing
 from longtalk.util.log.listing import Page, check_limit
 from longtalk.util.log.names import new_session_id, user_key
 from longtalk.util.log.protocol import Backend, SessionInfo
+from longtalk.util.log.rewriting import Place
 from longtalk.util.recall.excerpt import Excerpt
 
 if TYPE_CHECKING:
@@ -23,7 +25,9 @@ __all__ = ["Excerpt", "Fact", "Facts", "Page", "SessionInfo", "Store", "open_sto
 _CURSOR = re.compile("[0-9a-f]{13,64}")
 
 
-def open_store(storage: str = "memory", location: Location = None, *, user_id: str | None = None) -> "Store":
+def open_store(
+    storage: str = "memory", location: Location = None, *, user_id: str | None = None, vacuum: bool = True
+) -> "Store":
     """Open a place for conversations. Nothing is created until the first message is added.
 
         store = longtalk.open_store("sql", "chats.db")
@@ -34,8 +38,12 @@ def open_store(storage: str = "memory", location: Location = None, *, user_id: s
         location: A folder for "file"; a SQLite file or a database URL for "sql". By default the `longtalk`
             command's own.
         user_id: Gives that user's store, as `Store.user` does. By default you get the root store.
+        vacuum: Whether each erasure rewrites a SQLite file, which other writers wait for. With False, erased
+            text may stay in the file's unused space until you call `Store.vacuum`.
     """
-    backend = open_backend(storage, location)
+    backend = open_backend(storage, location, vacuum=vacuum)
+    if backend.journal.is_local:
+        erasing.finish_erasures(backend)
     store = Store(MemoryBackend() if storage == "memory" else backend)
     return store if user_id is None else store.user(user_id)
 
@@ -55,15 +63,21 @@ class Store:
     """
 
     def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+        self._backend = backend
 
     def __repr__(self) -> str:
         return f"Store(user_id={self.user_id!r})"
 
     @property
+    def backend(self) -> Backend:
+        """For the library: what keeps the logs, with any interrupted erasure finished."""
+        erasing.finish_erasures(self._backend)
+        return self._backend
+
+    @property
     def user_id(self) -> str | None:
         """Whose store this is; None for the root store."""
-        return self.backend.user_id
+        return self._backend.user_id
 
     @property
     def is_root(self) -> bool:
@@ -83,7 +97,7 @@ class Store:
         """
         if self.user_id is None or user_key(user_id) != user_key(self.user_id):
             self._check_root("user")
-            return Store(self.backend.user(user_id))
+            return Store(self._backend.user(user_id))
         return self
 
     def history(self, session_id: str | None = None) -> "History":
@@ -94,7 +108,7 @@ class Store:
         """
         from longtalk.util.history import History  # LangChain is slow to load, and a listing needs none of it
 
-        return History(self.backend.log(new_session_id() if session_id is None else session_id))
+        return History(self._backend.log(new_session_id() if session_id is None else session_id))
 
     def sessions(self, limit: int | None = 20, after: str | None = None) -> Page[SessionInfo, str]:
         """Return a page of this user's sessions, last used first.
@@ -122,6 +136,56 @@ class Store:
 
         return search_backend(self.backend, query, check_limit(limit), since)
 
+    def erase_text(self, text: str) -> int:
+        """Replace a text by "[erased]" wherever this user has it, and return how many places held it.
+
+            ann.erase_text("sk-live-4242")
+
+        It reaches every session's messages, hidden or not, with their tool calls and metadata; its title,
+        pins and system prompt; the facts; and the search index. A summary of any such message is dropped.
+
+        Args:
+            text: It matches literally, in upper or lower case, and inside longer words too.
+        """
+        return erasing.erase_text(self.backend, text)
+
+    def find_text(self, text: str) -> list[Place]:
+        """For the command: the places that `erase_text` would change."""
+        return erasing.find_text(self.backend, text)
+
+    def delete_user(self, user_id: str) -> None:
+        """Erase all of a user's sessions and facts for good. Only for the root store.
+
+        Args:
+            user_id: A user who has nothing stored is no error.
+        """
+        self._check_root("delete_user")
+        erasing.delete_user(self.backend.user(user_id))
+
+    def purge(self, older_than: timedelta) -> int:
+        """Delete every user's old sessions, with their facts, and return how many. Only for the root store.
+
+            store.purge(older_than=timedelta(days=90))
+
+        Args:
+            older_than: A session is old if its last write was longer ago than this.
+        """
+        self._check_root("purge")
+        if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+            raise UsageError(
+                f"older_than is {older_than!r:.60}. Give a length of time, such as timedelta(days=90)."
+            )
+        now = datetime.now(UTC)
+        return erasing.purge(self.backend, now - min(older_than, now - datetime.min.replace(tzinfo=UTC)))
+
+    def vacuum(self) -> None:
+        """Rewrite a SQLite file without its unused space, which `open_store(vacuum=False)` puts off.
+
+        Other writers wait meanwhile. Other stores have nothing to do. Only for the root store.
+        """
+        self._check_root("vacuum")
+        self.backend.scrub(always=True)
+
     def users(self) -> list[str]:
         """Return the ids of the named users who have anything stored, sorted. Only for the root store."""
         self._check_root("users")
@@ -134,6 +198,22 @@ class Store:
     async def asearch(self, query: str, limit: int = 20, since: datetime | None = None) -> list[Excerpt]:
         """`search`, for asyncio."""
         return await sync.call(self.search, query, limit, since)
+
+    async def aerase_text(self, text: str) -> int:
+        """`erase_text`, for asyncio."""
+        return await sync.call(self.erase_text, text, waits_for_model=True)
+
+    async def adelete_user(self, user_id: str) -> None:
+        """`delete_user`, for asyncio."""
+        await sync.call(self.delete_user, user_id, waits_for_model=True)
+
+    async def apurge(self, older_than: timedelta) -> int:
+        """`purge`, for asyncio."""
+        return await sync.call(self.purge, older_than)
+
+    async def avacuum(self) -> None:
+        """`vacuum`, for asyncio."""
+        await sync.call(self.vacuum)
 
     async def ausers(self) -> list[str]:
         """`users`, for asyncio."""

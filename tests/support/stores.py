@@ -2,6 +2,7 @@
 
 import pytest
 
+from longtalk import open_store
 from longtalk.util.history import open_history
 from tests.support.postgres import NOT_INSTALLED, find_programs, running_postgres
 
@@ -52,3 +53,9 @@ def opener(place):
     """Opens a session afresh, as another process would."""
     storage, location = place
     return lambda session_id: open_history(storage, session_id, location)
+
+
+@pytest.fixture
+def root(place):
+    """The root store of an empty place."""
+    return open_store(*place)

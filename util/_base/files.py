@@ -1,12 +1,17 @@
 """Private, durable and locked files."""
 
+import errno
 import os
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from longtalk.util.errors import StorageError
 
 BINARY = getattr(os, "O_BINARY", 0)
+# Windows refuses to replace or remove a file while a reader has it open.
+READERS_WAIT_SECONDS = 10.0 if os.name == "nt" else 0.0
 
 
 class explained:
@@ -51,19 +56,47 @@ def write_synced(descriptor: int, data: bytes) -> None:
     getattr(os, "fdatasync", os.fsync)(descriptor)
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Replace the file in one step, so that a crash leaves the old content or the new."""
-    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
-    descriptor = open_private(draft, os.O_WRONLY | os.O_EXCL)
+def write_whole(path: Path, data: bytes | Iterable[bytes], drafts: Path | None = None) -> None:
+    """Replace the file in one step, so that a crash leaves the old content or the new.
+
+    The new content is first written to a file in the folder `drafts`, by default the file's own.
+    """
+    draft = (drafts or path.parent) / f"{path.name}.{os.urandom(4).hex()}.tmp"
     try:
-        try:
-            write_synced(descriptor, data)
-        finally:
-            os.close(descriptor)
-        draft.replace(path)
+        with os.fdopen(open_private(draft, os.O_WRONLY | os.O_EXCL), "wb") as file:
+            file.writelines([data] if isinstance(data, bytes) else data)
+            file.flush()
+            write_synced(file.fileno(), b"")
+        _despite_readers(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def remove(path: Path) -> None:
+    _despite_readers(lambda: path.unlink(missing_ok=True))
+
+
+def _despite_readers(change: Callable[[], object]) -> None:
+    deadline = time.monotonic() + READERS_WAIT_SECONDS
+    while True:
+        try:
+            change()
+            return
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.005)
+
+
+@contextmanager
+def unless_full() -> Iterator[None]:
+    """Skips the rest of the block if the disk has no room."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", None)):
+            raise
 
 
 def sync_folder(folder: Path) -> None:

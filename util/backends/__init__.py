@@ -14,12 +14,14 @@ Location = str | os.PathLike[str] | None
 _USERS = "users"
 
 
-def open_backend(storage: str, location: Location = None, user_id: str | None = None) -> Backend:
-    backend = _open_root(storage, location)
+def open_backend(
+    storage: str, location: Location = None, user_id: str | None = None, vacuum: bool = True
+) -> Backend:
+    backend = _open_root(storage, location, vacuum)
     return backend if user_id is None else backend.user(user_id)
 
 
-def _open_root(storage: str, location: Location) -> Backend:
+def _open_root(storage: str, location: Location, vacuum: bool) -> Backend:
     """Each store is imported only when it is asked for: SQLAlchemy is slow to load."""
     if storage == "memory":
         from longtalk.util.backends.memory import PROCESS_BACKEND
@@ -34,7 +36,7 @@ def _open_root(storage: str, location: Location) -> Backend:
     if storage == "sql":
         from longtalk.util.backends.sql.backend import open_sql_backend
 
-        return open_sql_backend(location)
+        return open_sql_backend(location, vacuum)
     raise UsageError(f"There is no storage {storage!r}. Use 'memory', 'file' or 'sql'.")
 
 

@@ -3,21 +3,35 @@
 import itertools
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from operator import itemgetter
 
 from longtalk.util.backends.index_file import IndexInMemory
 from longtalk.util.log.listing import cursor_at, describe
 from longtalk.util.log.names import FACTS, UserKey, session_key, user_key
-from longtalk.util.log.protocol import SessionInfo
+from longtalk.util.log.protocol import Job, SessionInfo
 from longtalk.util.log.reading import pick_from_each
 from longtalk.util.log.records import Record, decode, encode
 
 _numbers = itertools.count(1)
 
 
+class _NoJournal:
+    """Nothing here outlives its process."""
+
+    is_local = True
+
+    def noting(self, job: Job) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def finish_abandoned(self, finish: Callable[[Job], object]) -> None:
+        pass
+
+
 class MemoryBackend:
+    journal = _NoJournal()
+
     def __init__(self, user_id: str | None = None, root: "MemoryBackend | None" = None) -> None:
         self.user_id = user_id
         self.root: MemoryBackend = root or self
@@ -58,6 +72,12 @@ class MemoryBackend:
     def sessions(self, limit: int | None = None, after: str | None = None) -> Iterator[SessionInfo]:
         logs = {log.cursor: log for log in self.logs() if log.cursor and (not after or log.cursor < after)}
         return filter(None, (describe(logs[cursor], cursor) for cursor in sorted(logs, reverse=True)[:limit]))
+
+    def remove_user(self) -> None:
+        pass
+
+    def scrub(self, always: bool = False) -> None:
+        pass
 
     def _log(self, session_id: str, key: str) -> "MemoryLog":
         return self._logs.get(key) or self._logs.setdefault(key, MemoryLog(self, session_id, key))
@@ -107,6 +127,23 @@ class MemoryLog:
         if records:
             self.cursor = cursor_at(records[-1].time, self._stamp)
         return self._stamp
+
+    def rewrite(self, changed: Mapping[int, Record], added: Iterable[Record]) -> None:
+        added = list(added)
+        self._lines = [
+            (each, encode(changed[each]) if each in changed else line) for each, line in self._lines
+        ]
+        self.append(added)
+
+    def contents(self) -> list[str]:
+        return list(self._content)
+
+    def drop_contents(self, names: Collection[str]) -> None:
+        for name in names:
+            self._content.pop(name, None)
+
+    def set_damage_aside(self) -> bool:
+        return False
 
     def put_content(self, ref: str, body: bytes) -> None:
         self._content[ref] = body

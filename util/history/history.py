@@ -1,42 +1,53 @@
-"""One session, and every operation on it. It is written once, over any backend's log."""
+"""One session, and every operation on it."""
 
-import copy
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
-from itertools import chain, takewhile
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Self
 
-# The one import of this base class, which langchain-core 2.0 is due to remove.
-from langchain_core.chat_history import BaseChatMessageHistory as BaseChatMessageHistory
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    HumanMessage,
-    message_chunk_to_message,
-    message_to_dict,
-)
+from langchain_core.messages import BaseMessage
 
+from longtalk.util._base import sync
+from longtalk.util._base.json import to_json
 from longtalk.util.errors import UsageError
+from longtalk.util.history.base import BaseChatMessageHistory as BaseChatMessageHistory
+from longtalk.util.history.base import BaseHistory, numbered
+from longtalk.util.history.base import is_answered as is_answered
 from longtalk.util.history.messages import MessageLike, read_messages
-from longtalk.util.log import hiding
-from longtalk.util.log.content import is_simple, make_record
+from longtalk.util.log import erasing, hiding
 from longtalk.util.log.copying import copy_log
-from longtalk.util.log.erasing import clear_log
-from longtalk.util.log.protocol import Backend, Log, new_session_id
-from longtalk.util.log.reading import advance, read_state, visible_backwards
-from longtalk.util.log.records import NO_RECEIPT, Receipt, Record, StateKind, now
-from longtalk.util.log.state import Span, State
+from longtalk.util.log.draft import DraftLog
+from longtalk.util.log.listing import Page, check_limit
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.reading import message_at
+from longtalk.util.log.records import Record, now
+from longtalk.util.log.state import State
 from longtalk.util.log.turn_lock import between_turns
 
-# However a log is filled, its state is at most this many records from its end.
-CHECKPOINT_EVERY = 128
-MOST_CACHED = 4096
+MAX_TITLE = 4096
+MAX_METADATA_BYTES = 1024 * 1024
 
 
-class History(BaseChatMessageHistory):
-    """Everything said in one session, kept as an append-only log. `open_history` returns one.
+@dataclass(frozen=True)
+class StoredMessage:
+    """A message, as `History.page` gives it.
+
+    Attributes:
+        id: Names it to `annotate`, `rewind` and `erase`. It never changes, and a fork or a backup keeps it.
+        time: When it was said, in ISO 8601.
+        message: The LangChain message.
+        metadata: What `annotate` has noted.
+    """
+
+    id: int
+    time: str
+    message: BaseMessage
+    metadata: dict[str, Any]
+
+
+class History(BaseHistory):
+    """Everything said in one session, kept as a log. `open_history` and `Store.history` return one.
 
         history = longtalk.open_history("file", "dinner")
         history.add_messages([("human", "Hello"), ("ai", "Hi")])
@@ -45,35 +56,6 @@ class History(BaseChatMessageHistory):
     It is a LangChain chat history, and threads may share it. A change that would upset a turn under way
     elsewhere waits for that turn. The members that the manual lists are public; the rest serve the library.
     """
-
-    def __init__(self, log: Log) -> None:
-        super().__init__()
-        self.log = log
-        self.cache: dict[type, Any] = {}  # what the layers above keep for as long as this object lives
-        self._lock = threading.RLock()
-        # The state and the tail are cached for as long as the log's stamp shows no other writer.
-        self._stamp: str | None = None
-        self._state = State()
-        self._tail: list[Record] = []
-        self._tail_is_whole = False
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(session_id={self.session_id!r})"
-
-    @property
-    def session_id(self) -> str:
-        """The id that opens this session again."""
-        return self.log.session_id
-
-    @property
-    def user_id(self) -> str | None:
-        """Whose session it is; None for the unnamed user."""
-        return self.log.backend.user_id
-
-    @property
-    def backend(self) -> Backend | None:
-        """Where the user's other sessions are. The mirror of a stock history has no such place."""
-        return self.log.backend
 
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]
@@ -91,8 +73,7 @@ class History(BaseChatMessageHistory):
 
     def clear(self) -> None:
         """Erase everything in the session for good, its pins and system prompt too."""
-        with between_turns(self.log) if self.log.stamp() else nullcontext():
-            clear_log(self.log)
+        erasing.clear_log(self.log)
 
     def undo(self) -> list[BaseMessage]:
         """Hide the last turn and return its messages. Straight after a /clear, reverse that instead."""
@@ -109,190 +90,200 @@ class History(BaseChatMessageHistory):
             copy_log(self.log, fork.log)
         return fork
 
-    # Reading, for the library.
+    def page(self, limit: int = 50, before: int | None = None) -> Page[StoredMessage, int]:
+        """Return the latest messages, oldest first. A page costs the same however long the session is.
 
-    def refresh(self) -> None:
-        """Take in changes that the log can't know of. Only the mirror of a stock history has any."""
+            page = history.page(limit=50)
+            earlier = history.page(limit=50, before=page.next)
 
-    def state(self) -> State:
-        with self._lock:
-            stamp = self.log.stamp()
-            if stamp != self._stamp:
-                self._state, self._stamp = read_state(self.log), stamp
-                self._forget_tail()
-            return self._state
+        Args:
+            limit: The most that the page may hold.
+            before: The `next` of another page, or any message's id, to go further back.
+        """
+        records = list(
+            islice(self.backwards(None if before is None else _id(before)), check_limit(limit) + 1)
+        )
+        items = [
+            StoredMessage(each.id, each.time, each.message, each.metadata or {}) for each in records[:limit]
+        ]
+        return Page(items[::-1], items[-1].id if len(records) > limit else None)
 
-    def backwards(self, before: int | None = None) -> Iterator[Record]:
-        """The visible messages, newest first. `before` must be the id of one of them."""
-        return visible_backwards(self.log, self.state(), before)
+    def rename(self, title: str) -> None:
+        """Set the title that `Store.sessions` shows.
 
-    def tail(self, wanted: Callable[[Record], bool]) -> list[Record]:
-        """The newest messages, oldest first, back to the first that is not `wanted`."""
-        with self._lock:
-            self.state()
-            seen: list[Record] = []
-            whole = True
-            for record in chain(reversed(self._tail), self._before_tail()):
-                seen.append(record)
-                if not wanted(record):
-                    whole = False
-                    break
-            # The record that ended the search is cached too, or the next search would read it again.
-            self._tail, self._tail_is_whole = seen[::-1], whole
-            return self._tail[0 if whole else 1 :]
+        Args:
+            title: Up to 4,096 characters. With an empty one, the first question is shown again.
+        """
+        if not isinstance(title, str) or len(title) > MAX_TITLE:
+            raise UsageError(f"A title is a text of up to {MAX_TITLE:,} characters.")
+        self.set_state(title=title.strip() or None)
 
-    def last_turn(self, before: int | None = None) -> list[Record]:
-        """The last question and all after it; or the turn that ends before the visible message `before`."""
-        turn: list[Record] = []
-        lead = self.state().lead
-        for record in takewhile(lambda record: record.id != lead, self.backwards(before)):
-            turn.append(record)
-            if record.role == "human":
-                break
-        return turn[::-1]
+    def annotate(self, id: int, **metadata: Any) -> None:
+        """Note something about a message. It shows in `page`, and is never sent to a model.
 
-    def last_question(self) -> Record | None:
-        """The newest message from the user. It is mostly in the cached tail, and then costs no read."""
-        with self._lock:
-            self.state()
-            newest_first = chain(reversed(self._tail), self._before_tail())
-            return next((record for record in newest_first if record.role == "human"), None)
+            history.annotate(7, thumbs="up")
 
-    # Writing, for the library.
-
-    def seed(self, messages: Iterable[MessageLike]) -> None:
-        if messages and self.state().total:
-            raise UsageError(
-                f"The session {self.session_id!r} has messages already. "
-                "Continue it with open_history, or seed another id."
-            )
-        self.append(*read_messages(messages))
-
-    def append(
-        self, messages: Sequence[BaseMessage], times: Sequence[str | None] = (), receipt: Receipt = NO_RECEIPT
-    ) -> None:
-        """`times` are for messages that were said earlier. `receipt` tells of the request they answer."""
-        forms = [message_to_dict(message_chunk_to_message(message)) for message in messages]
-        if not forms:
-            return
+        Args:
+            id: The message's, from `page`.
+            metadata: JSON values, up to 1 MB in all. They join the earlier ones, and None removes one.
+        """
+        self._message(id)  # before the lock, which would create the store
         with self._writing() as state:
-            records: list[Record] = []
-            unmarked: list[Record] = []
-            for index, form in enumerate(forms):
-                time = (times[index] if times else None) or now()
-                unmarked.append(make_record(self.log, state.last_id + len(unmarked) + 1, time, form, receipt))
-                if state.unmarked + len(unmarked) >= CHECKPOINT_EVERY:
-                    state = advance(state, unmarked).changed(last_id=unmarked[-1].id + 1, unmarked=0)
-                    records += [*unmarked, Record(state.last_id, time, "checkpoint", state=state)]
-                    unmarked = []
-            self._write(records + unmarked, advance(state, unmarked))
-            if self._tail:
-                _spare_decoding(self._tail[-1], messages[-1])
+            record = self._message(id)
+            noted = {
+                name: each
+                for name, each in {**(record.metadata or {}), **metadata}.items()
+                if each is not None
+            }
+            if len(body := to_json(noted)) > MAX_METADATA_BYTES:
+                raise UsageError(
+                    "A message's metadata may take up to 1 MB. Keep more in a table of your own."
+                )
+            changed = {record.id: replace(record, metadata=json.loads(body))}
+            self.log.rewrite(changed, [Record(state.last_id + 1, now(), "state", state=state)])
 
-    def amend(self, kind: StateKind, change: Callable[[State], State], time: str | None = None) -> None:
-        """Record a change of the state, unless it changes nothing."""
-        with self._writing() as state:
-            if (changed := change(state)) != state:
-                self._write_state(kind, changed, time=time)
+    def rewind(self, id: int) -> list[BaseMessage]:
+        """Hide a message and all after it, and return them. To edit a question, rewind to it and ask again.
 
-    def set_state(self, kind: StateKind = "state", **fields: Any) -> None:
-        state = self.state()
-        if any(getattr(state, name) != value for name, value in fields.items()):
-            self.amend(kind, lambda state: replace(state, **fields))
-
-    def withhold(self, *spans: Span) -> None:
-        """Keep these messages in the history, but out of every later request."""
-        self.amend("state", lambda state: replace(state, withheld=(*state.withheld, *spans)))
-
-    def hide_all(self) -> None:
-        """Start afresh, in a way that `undo` can reverse."""
+        Args:
+            id: The message's, from `page`.
+        """
+        record = self._message(id)
         with between_turns(self.log), self._writing() as state:
-            if self.last_turn():
-                self._write_state(
-                    "hide", hiding.hidden_below(self.log, state, state.last_id + 1, cleared=True)
+            if not self.is_visible(record.id):
+                raise UsageError(f"Message {id} of the session {self.session_id!r} is hidden already.")
+            return [each.message for each in self._hide_from(state, record.id)]
+
+    def erase(self, id: int) -> None:
+        """Erase a message for good, with any summary or fact that was made from it.
+
+        A tool call and its results go together. Other sessions, forks among them, are left as they are.
+
+        Args:
+            id: The message's, from `page` or a search. It may be hidden. Erasing it twice is no error.
+        """
+        self.state()
+        if not any(each.erased for each in self.log.pick([_id(id)])):
+            erasing.erase_messages(self.log, self._message(id).id)
+
+    def delete(self) -> None:
+        """Erase the session for good, with the facts that came from it."""
+        erasing.delete_log(self.log)
+
+    async def apage(self, limit: int = 50, before: int | None = None) -> Page[StoredMessage, int]:
+        """`page`, for asyncio."""
+        return await sync.call(self.page, limit, before)
+
+    async def arename(self, title: str) -> None:
+        """`rename`, for asyncio."""
+        await sync.call(self.rename, title)
+
+    async def aannotate(self, id: int, **metadata: Any) -> None:
+        """`annotate`, for asyncio."""
+        await sync.call(lambda: self.annotate(id, **metadata))
+
+    async def arewind(self, id: int) -> list[BaseMessage]:
+        """`rewind`, for asyncio."""
+        return await sync.call(self.rewind, id, waits_for_model=True)
+
+    async def aerase(self, id: int) -> None:
+        """`erase`, for asyncio."""
+        await sync.call(self.erase, id, waits_for_model=True)
+
+    async def adelete(self) -> None:
+        """`delete`, for asyncio."""
+        await sync.call(self.delete, waits_for_model=True)
+
+    async def aundo(self) -> list[BaseMessage]:
+        """`undo`, for asyncio."""
+        return await sync.call(self.undo, waits_for_model=True)
+
+    async def afork(self, session_id: str | None = None) -> Self:
+        """`fork`, for asyncio."""
+        return await sync.call(self.fork, session_id, waits_for_model=True)
+
+    def replacing_from(self, record_id: int) -> "Draft":
+        """For the library: this session as it would be without the messages from this id on."""
+        return Draft(self, record_id)
+
+    def _message(self, message_id: int) -> Record:
+        if record := message_at(self.log, _id(message_id)):
+            return record
+        raise UsageError(
+            f"The session {self.session_id!r} has no message {message_id}. Take an id from page()."
+        )
+
+
+class Draft(History):
+    """A session in which the last messages are being replaced. Nothing is stored until `commit` or `discard`.
+
+    So a failure, or a kill, leaves the old messages as they were. The caller holds the turn throughout.
+    """
+
+    def __init__(self, original: History, record_id: int) -> None:
+        self.saved = False
+        self._original = original
+        self._before = original.state()
+        self._draft = DraftLog(original.log, self._before.last_id)
+        super().__init__(self._draft)
+        self._is_checked = True
+        with self._writing() as state:
+            # Correcting the summary may be the reason to ask again, so it is kept if it can be.
+            gone = self._hide_from(state, record_id, keep_summary=True)
+        self._replaced = [(record.id, record.id + 1) for record in gone]
+
+    @property
+    def stored_log(self) -> Log:
+        return self._original.log
+
+    def commit(self) -> None:
+        """Hide the old messages and store the new ones, in one step."""
+        with self._original._writing() as state:
+            self._save(
+                self._draft.held if state.last_id == self._before.last_id else self._after_others(state)
+            )
+        self.saved = True
+
+    def discard(self) -> None:
+        """Keep the old messages, and store the new ones as hidden."""
+        if messages := self._new_messages():
+            with self._original._writing() as state:
+                records, after = numbered(state, messages)
+                left = hiding.with_hidden_end(
+                    state.changed(usage=after.usage, last_id=after.last_id), records[0].id
+                )
+                self._save(
+                    [*records, Record(after.last_id + 1, now(), "hide", state=left, since=records[0].id)]
                 )
 
-    def hide_before(self, record_id: int) -> None:
-        with between_turns(self.log), self._writing() as state:
-            self._write_state("hide", hiding.hidden_below(self.log, state, record_id, cleared=False))
+    def _after_others(self, state: State) -> list[Record]:
+        """The records to store if someone has added others meanwhile. Those stay, and ours follow them."""
+        state, spans = hiding.hidden_within(self.stored_log, state, self._replaced)
+        ours = {
+            name: each for name, each in self.state().settings.items() if each != getattr(self._before, name)
+        }
+        state = state.changed(**ours, last_id=state.last_id + 1, unmarked=0)
+        marker = Record(state.last_id, now(), "hide", state=state, spans=spans)
+        return [marker, *numbered(state, self._new_messages())[0]]
 
-    def hide_last_turn(self, keep_summary: bool = False) -> list[Record]:
-        """`undo`, which returns records, and may keep what the turn added to the summary."""
-        with between_turns(self.log), self._writing() as state:
-            turn = self.last_turn()
-            if turn:
-                before = hiding.hidden_from(self.log, state, turn[0].id, keep_summary)
-                self._write_state("hide", before, since=turn[0].id)
-            elif state.cleared:
-                self._write_state("hide", hiding.uncleared(self.log, state))
-            return turn
+    def _new_messages(self) -> list[Record]:
+        return [
+            replace(each) for each in hiding.visible_from(self.log, self.state(), self._before.last_id + 1)
+        ]
 
-    def restore_unless_answered(self, turn: list[Record]) -> None:
-        """Bring back an undone turn, in place of a second try at its question that came to nothing."""
-        with between_turns(self.log):
-            again = self.last_turn()
-            is_second_try = bool(again) and again[0].id > turn[-1].id
-            if is_second_try and (is_answered(again) or not is_answered(turn)):
-                return
-            if is_second_try:
-                self.hide_last_turn(keep_summary=True)
-            usage = self.state().usage
-            self.append([record.message for record in turn], [record.time for record in turn])
-            self.set_state("checkpoint", usage=usage)  # it was counted the first time
+    def _save(self, records: list[Record]) -> None:
+        for ref, body in self._draft.held_content.items():
+            self.stored_log.put_content(ref, body)
+        if records:
+            self.stored_log.rewrite({}, records)
 
-    def _sibling(self, session_id: str | None) -> Self:
-        """Another session of the same class, in the same place."""
-        sibling = copy.copy(self)
-        History.__init__(
-            sibling, self.log.backend.log(new_session_id() if session_id is None else session_id)
+
+def _id(given: int | str) -> int:
+    """An id that has been through a URL comes back as text."""
+    if isinstance(given, str) and given.isascii() and given.isdigit() and len(given) < 11:
+        given = int(given)
+    if type(given) is not int or not 0 < given < 2**31:
+        raise UsageError(
+            f"{given!r:.60} is no message's id. Give the `id` of an item of page(), a whole number."
         )
-        return sibling
-
-    @contextmanager
-    def _writing(self) -> Iterator[State]:
-        with self._lock:
-            try:
-                with self.log.writing():
-                    yield self.state()
-            except BaseException:
-                self._stamp = None  # we can't tell how much was written
-                raise
-
-    def _write_state(
-        self, kind: StateKind, state: State, since: int | None = None, time: str | None = None
-    ) -> None:
-        state = replace(state, last_id=self._state.last_id + 1, unmarked=0)
-        self._write([Record(state.last_id, time or now(), kind, state=state, since=since)], state)
-        if kind == "hide":
-            self._forget_tail()
-
-    def _write(self, records: list[Record], state: State) -> None:
-        self._stamp, self._state = self.log.append(records), state
-        if len(self._tail) + len(records) > MOST_CACHED:
-            self._forget_tail()
-        else:
-            self._tail += [record for record in records if not record.state]
-
-    def _before_tail(self) -> Iterator[Record]:
-        if not self._tail_is_whole:
-            before = self._tail[0].id if self._tail else self._state.last_id + 1
-            yield from visible_backwards(self.log, self._state, before)
-
-    def _forget_tail(self) -> None:
-        self._tail, self._tail_is_whole = [], False
-
-
-def is_answered(turn: Sequence[Record]) -> bool:
-    """Whether the turn ends on a whole answer."""
-    fields = turn[-1].form["data"]
-    is_cut = (fields.get("response_metadata") or {}).get("finish_reason") == "interrupted"
-    return turn[-1].role == "ai" and not fields.get("tool_calls") and not is_cut
-
-
-def _spare_decoding(record: Record, message: BaseMessage) -> None:
-    """Give the record a copy of the message just stored, if decoding it would give the same."""
-    if type(message) in (HumanMessage, AIMessage) and is_simple(vars(message)):
-        record.inline = twin = copy.copy(message)
-        vars(twin).update(
-            {name: value.copy() for name, value in vars(message).items() if type(value) in (list, dict)}
-        )
+    return given

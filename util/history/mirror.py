@@ -6,7 +6,7 @@ Each gets a mirror in memory, which holds what it has no place for: ids, the win
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from langchain_core.messages import BaseMessage
@@ -90,6 +90,9 @@ class Mirror(History):
             else:
                 self.original.add_messages(messages)
             self._mirror(messages, receipt)
+
+    def _message(self, message_id: int) -> NoReturn:
+        raise UsageError("Only longtalk's own histories can change a message. Open one with open_history.")
 
     def _mirror(self, messages: Sequence[BaseMessage], receipt: Receipt = NO_RECEIPT) -> None:
         super().append(messages, receipt=receipt)

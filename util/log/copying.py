@@ -1,33 +1,34 @@
 """Copying a whole log: hidden messages, summaries and stored content too."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 
 from longtalk.util.errors import StorageError, UsageError
+from longtalk.util.log.erasing import unless_filled
 from longtalk.util.log.protocol import Log
+from longtalk.util.log.records import Record
 
 BATCH = 2000
 
 
 def copy_log(source: Log, target: Log) -> None:
-    with target.writing():
-        if next(target.backwards(), None):
-            raise UsageError(f"The session {target.session_id!r} exists already. Choose another id.")
-        try:
-            _copy_records(source, target)
-        except BaseException:
-            # Half a copy would pass for a whole one. A database that refuses this rolls it back anyway.
-            with suppress(StorageError, OSError):
-                target.delete()
-            raise
+    """The copy appears in one step, since half of one would pass for a whole."""
+    with unless_filled(target), target.writing():
+        is_free = next(target.backwards(), None) is None
+        if is_free and source.stamp():
+            try:
+                target.rewrite({}, _with_content(source, target))
+            except BaseException:
+                # A database that refuses this rolls it back anyway.
+                with suppress(StorageError, OSError):
+                    target.delete()
+                raise
+    if not is_free:
+        raise UsageError(f"The session {target.session_id!r} exists already. Choose another id.")
 
 
-def _copy_records(source: Log, target: Log) -> None:
-    records = source.forwards()
-    while batch := list(islice(records, BATCH)):
-        for record in batch:
-            if record.stored:
-                ref = record.stored["ref"]
-                if (body := source.get_content(ref)) is not None:
-                    target.put_content(ref, body)
-        target.append(batch)
+def _with_content(source: Log, target: Log) -> Iterator[Record]:
+    for record in source.forwards():
+        if record.stored and (body := source.get_content(record.stored["ref"])) is not None:
+            target.put_content(record.stored["ref"], body)
+        yield record

@@ -1,53 +1,123 @@
 """The state that a session has once some of its messages are hidden. Nothing here writes."""
 
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import takewhile
 
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.reading import advance, read_state, visible_backwards
-from longtalk.util.log.state import State
+from longtalk.util.log.reading import NEAR, advance, opening_of, read_state, visible_backwards
+from longtalk.util.log.records import Record
+from longtalk.util.log.state import Span, State, merged, within
+
+_WINDOW = ("summary", "short_summary", "start", "shrunk", "limits")
+_LASTING = ("usage", "workaround", "hidden", "gaps", "erasures")
 
 
 def hidden_below(log: Log, state: State, floor: int, cleared: bool) -> State:
-    """The state without the messages below the id `floor`."""
-    # A /clear also takes back the facts of messages that were trimmed away before it.
+    """The state without the messages below the id `floor`. A summary may tell of them, so it goes too."""
+    # Trimming takes nothing back, but starting afresh does.
     remembered = () if cleared else state.remembered
-    return _recounted(log, replace(state, floor=floor, cleared=cleared)).changed(remembered=remembered)
+    return _recounted(
+        log, with_new_window(state).changed(floor=floor, cleared=cleared, remembered=remembered)
+    )
 
 
-def hidden_from(log: Log, state: State, first_id: int, keep_summary: bool) -> State:
-    """The state without the message `first_id` and all after it: as it was then, if that can be."""
+def visible_from(log: Log, state: State, first_id: int) -> list[Record]:
+    """The visible messages from this id on, oldest first."""
+    return list(takewhile(lambda record: record.id >= first_id, visible_backwards(log, state)))[::-1]
+
+
+def hidden_from(log: Log, state: State, gone: Sequence[Record], keep_summary: bool) -> State:
+    """The state without its last visible messages, `gone`: as it was before them, if that can be."""
+    first_id = gone[0].id
     before = read_state(log, first_id)
-    if before.floor != state.floor:
-        # Messages were trimmed away since, and the summary of that time would bring them back.
-        before = _recounted(log, state, first_id)
+    if (before.floor, before.gaps) != (state.floor, state.gaps):
+        # Earlier messages were hidden since, and the summary of that time would bring them back.
+        before = with_new_window(state)
     summaries = state.summary, state.short_summary
     if (
         keep_summary
         and summaries != (before.summary, before.short_summary)
         and all(each.end <= first_id for each in summaries)
     ):
-        kept = ("summary", "short_summary", "start", "shrunk", "limits")
-        before = before.changed(**{name: getattr(state, name) for name in kept})
-    remembered = tuple(each for each in state.remembered if each < first_id)
-    return _with_lasting(before, state).changed(remembered=remembered)
+        before = before.changed(**{name: getattr(state, name) for name in _WINDOW})
+    left = _uncounted(state, gone)
+    before = _with_lasting(before, state).changed(
+        counts=left.counts,
+        lead=left.lead,
+        opening=state.opening if before.opening and "human" in left.counts else "",
+        remembered=tuple(each for each in state.remembered if each < first_id),
+    )
+    return with_hidden_end(before.changed(last_id=state.last_id), first_id)
+
+
+def with_hidden_end(state: State, first_id: int) -> State:
+    """The state for a `hide` record that is written next, and hides all from this id on."""
+    if state.last_id + 1 - first_id < NEAR:
+        return state
+    return state.changed(hidden=merged([*state.hidden, (first_id, state.last_id + 1)]))
+
+
+def hidden_within(log: Log, state: State, spans: Collection[Span]) -> tuple[State, tuple[Span, ...]]:
+    """The state without the messages in these spans, and the spans of those that were still visible."""
+    spans = merged(spans)
+    gone: list[Record] = []
+    # Each of these reaches down to the message before it, so that they join up with earlier ones.
+    wide: list[Span] = []
+    for first, end in spans:
+        found, below = [], state.floor
+        for record in visible_backwards(log, state, min(end, state.last_id + 1)):
+            if record.id < first:
+                below = record.id + 1
+                break
+            found.append(record)
+        if found:
+            gone += reversed(found)
+            wide.append((min(below, found[-1].id), found[0].id + 1))
+    if not gone:
+        return state, ()
+    hidden = merged([*state.hidden, *wide]) if state.last_id + 1 - gone[0].id >= NEAR else state.hidden
+    after = without(log, state, gone).changed(hidden=hidden, gaps=state.gaps + 1)
+    remembered = tuple(each for each in after.remembered if not within(spans, each))
+    return after.changed(remembered=remembered), merged((each.id, each.id + 1) for each in gone)
+
+
+def without(log: Log, state: State, gone: Sequence[Record]) -> State:
+    """The state without these visible messages, wherever they stand."""
+    ids = {record.id for record in gone}
+    after = without_summary_of(_uncounted(state, gone), ids)
+    if state.opening and state.opening in map(opening_of, gone):
+        openings = (opening_of(each) for each in visible_backwards(log, state) if each.id not in ids)
+        return after.changed(opening=["", *filter(None, openings)][-1])
+    return after
+
+
+def without_summary_of(state: State, ids: Collection[int]) -> State:
+    summaries = (each for each in (state.summary, state.short_summary) if each.end)
+    return with_new_window(state) if any(any(map(each.covers, ids)) for each in summaries) else state
+
+
+def with_new_window(state: State) -> State:
+    """The state without a summary. The next turn decides afresh where its window starts."""
+    return state.changed(**{name: getattr(State, name) for name in _WINDOW})
 
 
 def uncleared(log: Log, state: State) -> State:
     """The state from before the last /clear."""
-    return _with_lasting(read_state(log, state.floor), state)
+    return _recounted(log, _with_lasting(read_state(log, state.floor), state).changed(last_id=state.last_id))
 
 
 def _with_lasting(earlier: State, state: State) -> State:
     """Going back in time neither changes the user's settings nor refunds tokens."""
-    return replace(
-        earlier, **state.settings, usage=state.usage, workaround=state.workaround, erasures=state.erasures
-    )
+    return earlier.changed(**state.settings, **{name: getattr(state, name) for name in _LASTING})
 
 
-def _recounted(log: Log, state: State, before: int | None = None) -> State:
-    """A summary may tell of the hidden messages, so it goes with them, and the window starts afresh."""
-    counted = advance(State(), reversed(list(visible_backwards(log, state, before))))
-    kept = replace(
-        counted, floor=state.floor, cleared=state.cleared, lead=state.lead, withheld=state.withheld
-    )
-    return _with_lasting(kept, state)
+def _uncounted(state: State, gone: Sequence[Record]) -> State:
+    counts = Counter(state.counts) - Counter(record.role for record in gone)
+    lead = None if any(record.id == state.lead for record in gone) else state.lead
+    return state.changed(counts=dict(counts), lead=lead)
+
+
+def _recounted(log: Log, state: State) -> State:
+    counted = advance(State(), reversed(list(visible_backwards(log, state))))
+    return state.changed(counts=counted.counts, opening=counted.opening)

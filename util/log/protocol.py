@@ -1,9 +1,9 @@
 """What a backend must provide. Everything above it is written once, for all backends."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from longtalk.util.log.index import IndexDatabase
 from longtalk.util.log.names import MAX_SESSION_ID as MAX_SESSION_ID
@@ -53,12 +53,23 @@ class Log(ContentSource, Protocol):
         """The records with these ids, as far as there are any, oldest first."""
 
     def writing(self) -> AbstractContextManager[None]:
-        """Keep other writers out. `append`, `put_content`, `clear` and `delete` run inside it."""
+        """Keep other writers out. Each call that changes the log runs inside it."""
 
     def append(self, records: Sequence[Record]) -> str:
         """Add records to a session, new or not, and return its stamp. They are durable after `writing`."""
 
+    def rewrite(self, changed: Mapping[int, Record], added: Iterable[Record]) -> None:
+        """Replace records, by their ids, and append others: all of it or, after any failure, none."""
+
     def put_content(self, ref: str, body: bytes) -> None: ...
+
+    def contents(self) -> list[str]:
+        """The names of all that lies beside the log, for `get_content`. Some may belong to no record."""
+
+    def drop_contents(self, names: Collection[str]) -> None: ...
+
+    def set_damage_aside(self) -> bool:
+        """Move damaged records to the contents, if reading has met any. This takes `writing` itself."""
 
     def try_lock_turn(self) -> Callable[[], None] | None:
         """Take the turn lock and return what frees it, from any thread; None if it is taken."""
@@ -68,6 +79,23 @@ class Log(ContentSource, Protocol):
 
     def delete(self) -> None:
         """Erase the session altogether."""
+
+
+Job = dict[str, Any]
+
+
+class Journal(Protocol):
+    """Notes of the erasures under way in a store, so that one whose process dies can be finished."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether looking needs no server."""
+
+    def noting(self, job: Job) -> AbstractContextManager[None]:
+        """Keep a durable note until the block ends without an error."""
+
+    def finish_abandoned(self, finish: Callable[[Job], object]) -> None:
+        """Call `finish` with each note that no living process is at work on, and remove that note."""
 
 
 class Backend(Protocol):
@@ -84,6 +112,10 @@ class Backend(Protocol):
     @property
     def index(self) -> IndexDatabase:
         """Where the search index of this user's sessions is kept."""
+
+    @property
+    def journal(self) -> Journal:
+        """That of the whole store."""
 
     def user(self, user_id: str) -> "Backend":
         """The same place, seen as that user."""
@@ -109,3 +141,9 @@ class Backend(Protocol):
 
     def sessions(self, limit: int | None = None, after: str | None = None) -> Iterator[SessionInfo]:
         """The sessions that have records, last used first, from the cursor `after` on."""
+
+    def remove_user(self) -> None:
+        """Remove what is kept for this named user beside the logs, if none of those is left."""
+
+    def scrub(self, always: bool = False) -> None:
+        """Remove what erased records left in the store's files. Unless `always`, a store may put that off."""

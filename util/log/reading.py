@@ -1,14 +1,19 @@
 """Reading meaning out of a log: its state, and which of its messages are visible."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.records import Record
-from longtalk.util.log.state import State, Usage
+from longtalk.util.log.state import Span, State, Usage, merged, within
 
 OPENING_CHARS = 60
+# A `hide` record lies at most this far after what it hides, or else the state names that too. So a reader can
+# start anywhere in a log, and the state doesn't grow with each undo.
+NEAR = 64
 # A report far below our estimate means that the server dropped part of the prompt, not that we erred.
 LEAST_SCALE, MOST_SCALE = 0.45, 4.0
 # Added to both counts, so that the fixed cost of a chat template doesn't distort a tiny request.
@@ -30,34 +35,54 @@ def advance(state: State, messages: Iterable[Record]) -> State:
     counts, lead, opening, usage = dict(state.counts), state.lead, state.opening, state.usage
     last_id, unmarked = state.last_id, state.unmarked
     for record in messages:
+        last_id, unmarked = record.id, unmarked + 1
+        if record.erased:
+            continue
         role = record.role
         if role == "system" and not counts:
             lead = record.id
         counts[role] = counts.get(role, 0) + 1
         opening, usage = opening or opening_of(record), _spend(usage, record)
-        last_id, unmarked = record.id, unmarked + 1
     return state.changed(
         counts=counts, lead=lead, opening=opening, usage=usage, last_id=last_id, unmarked=unmarked
     )
 
 
 def visible_backwards(log: Log, state: State, before: int | None = None) -> Iterator[Record]:
-    """The visible messages, newest first. `before` must be the id of one of them."""
-    undone_from = float("inf")
-    for record in log.backwards(before):
-        if record.id < state.floor:
-            break
-        if record.state:
-            undone_from = min(undone_from, record.since or undone_from)
-        elif record.id < undone_from:
-            yield record
+    """The visible messages with ids below `before`, newest first."""
+    yield from _above_floor(log, state, before)
     if state.lead and state.lead < min(state.floor, before or state.floor):
         yield from messages_at(log, [state.lead]).values()
 
 
+def _above_floor(log: Log, state: State, before: int | None) -> Iterator[Record]:
+    while before is None or before > max(state.floor, 1):
+        near: list[Span] = []
+        if before is not None and before <= state.last_id:
+            near += [span for later in islice(log.forwards(before - 1), NEAR) for span in later.hides]
+        for record in log.backwards(before):
+            if record.id < state.floor:
+                return
+            far = state.hidden and _span_around(state.hidden, record.id)
+            if far and record.id - far[0] > NEAR:
+                before = far[0]  # it is cheaper to start again below the span than to read through it
+                break
+            if record.kind == "hide":
+                near = list(merged(span for span in (*near, *record.hides) if span[0] < record.id))
+            elif not (record.state or record.erased or far or (near and within(near, record.id))):
+                yield record
+        else:
+            return
+
+
+def _span_around(spans: tuple[Span, ...], record_id: int) -> Span | None:
+    index = bisect_right(spans, record_id, key=lambda span: span[0]) - 1
+    return spans[index] if index >= 0 and record_id < spans[index][1] else None
+
+
 def all_messages(log: Log) -> Iterator[Record]:
     """Every message, hidden ones too, oldest first."""
-    return (record for record in log.forwards() if not record.state)
+    return (record for record in log.forwards() if not (record.state or record.erased))
 
 
 def message_at(log: Log, record_id: int) -> Record | None:
@@ -66,7 +91,7 @@ def message_at(log: Log, record_id: int) -> Record | None:
 
 
 def messages_at(log: Log, ids: Collection[int]) -> dict[int, Record]:
-    return {record.id: record for record in log.pick(ids) if not record.state}
+    return {record.id: record for record in log.pick(ids) if not (record.state or record.erased)}
 
 
 def pick_from_each(backend: Backend, wanted: Mapping[str, Collection[int]]) -> Iterator[tuple[Log, Record]]:

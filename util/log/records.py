@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 from longtalk.util._base.json import to_json
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import StorageError
-from longtalk.util.log.state import State
+from longtalk.util.log.state import Span, State, read_spans
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -21,8 +21,19 @@ if TYPE_CHECKING:
 FORMAT = "longtalk"
 VERSION = 1
 REFERENCE = re.compile("[0-9a-f]{32}")  # names stored content
+ERASED = "[erased]"
 
 StateKind = Literal["checkpoint", "hide", "state"]
+
+_RARE_FIELDS: dict[str, type] = {
+    "stored": dict,
+    "estimate": int,
+    "request": str,
+    "thread": str,
+    "metadata": dict,
+    "erased": bool,
+    "redacted": bool,
+}
 
 
 class Receipt(NamedTuple):
@@ -60,6 +71,10 @@ class Record:
     thread: str | None = None  # names the state of the graph that stored the message; see graph/following.py
     state: State | None = None
     since: int | None = None  # of an undo: the messages from this id up to this record are hidden
+    spans: tuple[Span, ...] = ()  # of `History.hide`: the messages that it hides
+    metadata: dict[str, Any] | None = None  # what `History.annotate` noted; it is never sent
+    erased: bool = False  # only the role and the message's id are left, and nothing shows it
+    redacted: bool = False  # some of its text was replaced by ERASED
     source: ContentSource | None = field(default=None, compare=False, repr=False)
     # For what a window derives from the record, which then lasts as long as the cached tail.
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
@@ -73,6 +88,17 @@ class Record:
     def name(self) -> str | None:
         name = self.form["data"].get("name")
         return name if isinstance(name, str) else None
+
+    @property
+    def message_id(self) -> str | None:
+        """LangChain's id of the message, if it has one."""
+        message_id = self.form["data"].get("id") if self.form else None
+        return message_id if isinstance(message_id, str) else None
+
+    @property
+    def hides(self) -> tuple[Span, ...]:
+        """All that this record hides, apart from what its floor does."""
+        return (*self.spans, (self.since, self.id)) if self.since else self.spans
 
     @property
     def text(self) -> str:
@@ -113,6 +139,23 @@ class Record:
         """The message as its line in the log has it."""
         return self._build(self.form)
 
+    def was(self, text: str) -> bool:
+        """Whether `text` is this message's, or could have been before some of it was erased.
+
+        Only what is left is compared, since even a hash of the original would help to guess it.
+        """
+        own = self.whole_text
+        if not self.redacted or ERASED not in own:
+            return text == own and not self.erased
+        first, *middle, last = own.split(ERASED)
+        position = len(first)
+        for piece in middle:
+            found = text.find(piece, position + 1)
+            if found < 0:
+                return False
+            position = found + len(piece)
+        return text.startswith(first) and text.endswith(last) and position < len(text) - len(last)
+
     def to_json(self) -> dict[str, Any]:
         body = {
             "message": self.form or None,
@@ -120,7 +163,11 @@ class Record:
             "estimate": self.estimate,
             "request": self.request,
             "thread": self.thread,
+            "metadata": self.metadata or None,
+            "erased": self.erased or None,
+            "redacted": self.redacted or None,
             "since": self.since,
+            "spans": self.spans or None,
             "head": self.state and self.state.to_json(),
         }
         envelope = {"id": self.id, "time": self.time, "kind": self.kind}
@@ -188,32 +235,32 @@ def from_json(fields: Any, source: ContentSource | None = None) -> Record:
     try:
         record_id, time, kind = fields["id"], fields["time"], fields["kind"]
         if type(record_id) is int and 0 < record_id < 2**31 and datetime.fromisoformat(time):
-            if kind == "message" and _is_message(fields):
-                extras = (
-                    fields.get("stored"),
-                    fields.get("estimate"),
-                    fields.get("request"),
-                    fields.get("thread"),
-                )
-                return Record(record_id, time, kind, fields["message"], *extras, source=source)
+            if kind == "message" and _is_message(fields["message"]):
+                record = Record(record_id, time, kind, fields["message"], source=source)
+                if len(fields) > 4:  # most lines have no more, and reading is worth the shorter path
+                    _read_rare_fields(fields, record)
+                return record
             if kind in ("checkpoint", "hide", "state") and isinstance(fields.get("since", 0), int):
                 state = State.from_json(fields["head"])
-                return Record(record_id, time, kind, state=state, since=fields.get("since"))
+                spans = read_spans(fields["spans"]) if "spans" in fields else ()
+                return Record(record_id, time, kind, state=state, since=fields.get("since"), spans=spans)
     except (KeyError, TypeError) as error:
         raise ValueError(f"a field is missing or wrong: {error}") from error
     raise ValueError("not a record")
 
 
-def _is_message(fields: dict[str, Any]) -> bool:
-    message, stored = fields["message"], fields.get("stored")
-    return (
-        isinstance(message["type"], str)
-        and isinstance(message["data"]["content"], str | list)
-        and isinstance(fields.get("estimate", 0), int)
-        and isinstance(fields.get("request", ""), str)
-        and isinstance(fields.get("thread", ""), str)
-        and (stored is None or (_is_reference(stored["ref"]) and isinstance(stored["chars"], int)))
-    )
+def _is_message(form: dict[str, Any]) -> bool:
+    return isinstance(form["type"], str) and isinstance(form["data"]["content"], (str, list))
+
+
+def _read_rare_fields(fields: dict[str, Any], record: Record) -> None:
+    for name in fields.keys() & _RARE_FIELDS:
+        if (value := fields[name]) is not None and not isinstance(value, _RARE_FIELDS[name]):
+            raise TypeError(name)
+        setattr(record, name, value)
+    stored = record.stored
+    if stored is not None and not (_is_reference(stored["ref"]) and isinstance(stored["chars"], int)):
+        raise TypeError("stored")
 
 
 def _is_reference(ref: object) -> bool:

@@ -3,6 +3,7 @@
 Every record that is not a message carries the whole state, so the tail of a log is enough to find it.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, get_args, get_origin
 
@@ -59,14 +60,16 @@ class State:
     unshared: bool = False  # the session is never recalled into another
     client: dict[str, Any] = field(default_factory=dict)  # a program's own notes, such as the session's model
 
-    # Which messages are visible. Undone ones are named by their `hide` record instead.
+    # Which messages are visible. A `hide` record names those that it hides above the floor.
     floor: int = 0  # messages below this id were cleared or trimmed away
     cleared: bool = False  # a /clear set the floor, so undo may lower it again
     lead: int | None = None  # the leading system message, which stays whatever the floor
     counts: dict[str, int] = field(default_factory=dict)  # by role
     opening: str = ""  # how the first question begins
     withheld: tuple[Span, ...] = ()  # turns that a provider refused: kept, but never sent
-    remembered: tuple[int, ...] = ()  # messages that a user's fact came from; trimming keeps them here
+    hidden: tuple[Span, ...] = ()  # hidden spans that lie far from their `hide` record; see reading.NEAR
+    gaps: int = 0  # how many times messages were hidden from the middle
+    remembered: tuple[int, ...] = ()  # the messages that a fact came from, and that were not taken back
     erasures: int = 0  # rises with each erasure, so that whoever read the session before can tell
 
     # Where the window starts.
@@ -137,7 +140,18 @@ class State:
 # How the format groups the fields.
 _GROUPS = {
     "state": ("system", "title", "pins", "origin", "unshared", "client"),
-    "view": ("floor", "cleared", "lead", "counts", "opening", "withheld", "remembered", "erasures"),
+    "view": (
+        "floor",
+        "cleared",
+        "lead",
+        "counts",
+        "opening",
+        "withheld",
+        "hidden",
+        "gaps",
+        "remembered",
+        "erasures",
+    ),
     "cut": ("start", "shrunk", "limits"),
 }
 _PARTS: dict[str, type] = {
@@ -147,12 +161,28 @@ _PARTS: dict[str, type] = {
     "workaround": Workaround,
 }
 _ALWAYS = ("summary", "usage")  # release 1 takes a state without them for damaged
-_OPTIONAL = {"unshared", "client", "erasures"}  # written only when they are set
+_OPTIONAL = {"unshared", "client", "hidden", "gaps", "remembered", "erasures"}  # written only if set
 _EMPTY = State()
 
 
-def within(spans: tuple[Span, ...], record_id: int) -> bool:
+def within(spans: Iterable[Span], record_id: int) -> bool:
     return any(first <= record_id < end for first, end in spans)
+
+
+def merged(spans: Iterable[Span]) -> tuple[Span, ...]:
+    """The same ids, as few spans as can be, in order."""
+    joined: list[Span] = []
+    for first, end in sorted(spans):
+        if joined and first <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        elif first < end:
+            joined.append((first, end))
+    return tuple(joined)
+
+
+def read_spans(stored: Any) -> tuple[Span, ...]:
+    spans: tuple[Span, ...] = _GROUP_CHECKS["view"]["hidden"].convert(stored)
+    return spans
 
 
 def _read_fields(checks: dict[str, "_Check"], stored: Any, values: dict[str, Any]) -> None:

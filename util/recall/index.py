@@ -20,7 +20,7 @@ from longtalk.util.log.index import Execute, IndexDatabase, IndexUnavailableErro
 from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.reading import opening_of
 from longtalk.util.log.records import Record
-from longtalk.util.log.state import State
+from longtalk.util.log.state import State, merged
 from longtalk.util.recall import index_rows
 from longtalk.util.recall.blocks import FIELDS, MINUTES_A_DAY, Entries, Passage, checksum, entries_of, pack
 from longtalk.util.recall.index_rows import VERSION, WORDS, Block, Indexed, Progress, with_index
@@ -219,11 +219,11 @@ class _Batch:
     def _take_state(self, record: Record, state: State) -> None:
         if self._erasures not in (None, state.erasures):
             raise _RewrittenError
-        undone = list(self.progress.undone)
-        if since := record.since:
-            while undone and undone[-1][1] >= since:
-                since = min(since, undone.pop()[0])
-            undone.append((since, record.id + 1))
+        undone = self.progress.undone
+        if record.hides:
+            # The record's own id joins one undo to the next.
+            own = (record.id, record.id + 1)
+            undone = merged([*undone, *record.hides, own])
         title = (state.title or "")[:LONGEST_TITLE]
         if checksum(title) != self.progress.title_checksum:
             self._add(record, title)

@@ -12,7 +12,7 @@ ECHOING_TOOLS = ("search_history", "read_output", "remember")
 
 def searchable_text(record: Record) -> str:
     """A message's text, a marker for each picture or document, and its tool calls with their arguments."""
-    if record.role == "system" or (record.role == "tool" and record.name in ECHOING_TOOLS):
+    if record.erased or record.role == "system" or (record.role == "tool" and record.name in ECHOING_TOOLS):
         return ""
     fields = record.whole_form["data"]
     content, calls = fields["content"], fields.get("tool_calls")

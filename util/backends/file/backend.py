@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from longtalk.util.backends.file.format import SUFFIX, read_header, session_name
 from longtalk.util.backends.file.listing import describe_file, last_write, open_to_list
 from longtalk.util.backends.file.log import FileLog
 from longtalk.util.backends.index_file import IndexFile
+from longtalk.util.backends.journal import FileJournal
 from longtalk.util.errors import StorageError
 from longtalk.util.log.listing import cursor_at, describe
 from longtalk.util.log.names import FACTS, UserKey, session_key, user_key, user_with_key
@@ -43,6 +45,10 @@ class FileBackend:
     @cached_property
     def index(self) -> IndexFile:
         return IndexFile(self.folder / ".index" / "search.sqlite3")
+
+    @property
+    def journal(self) -> FileJournal:
+        return FileJournal(f"{self.root.folder}{os.sep}.erasures")
 
     def user(self, user_id: str) -> "FileBackend":
         return FileBackend(self.root.folder / USERS / f"{user_key(user_id)}.d", user_id, self.root)
@@ -98,6 +104,14 @@ class FileBackend:
         wanted = (place for place in places if not after or place[0] < after)
         described = (self._unless_unreadable(self._describe, name, cursor) for cursor, name in wanted)
         return islice(filter(None, described), limit)
+
+    def remove_user(self) -> None:
+        if self.user_id is not None and not (any(self.logs()) or self.facts_log().stamp()):
+            with files.explained("remove", self.folder), suppress(FileNotFoundError):
+                shutil.rmtree(self.folder)
+
+    def scrub(self, always: bool = False) -> None:
+        """A file that was replaced or removed leaves nothing."""
 
     @cached_property
     def _prefix(self) -> str:

@@ -3,10 +3,10 @@
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -22,7 +22,7 @@ from longtalk.util.backends.file.format import (
     seek,
     stamp_of,
 )
-from longtalk.util.backends.file.lines import find_line, lines_backwards, lines_forwards
+from longtalk.util.backends.file.lines import LARGEST_BLOCK, find_line, lines_backwards, lines_forwards
 from longtalk.util.errors import SessionBusyError
 from longtalk.util.log.names import FACTS
 from longtalk.util.log.protocol import Backend
@@ -31,7 +31,7 @@ from longtalk.util.log.records import REFERENCE, Record, decode, encode
 APPEND_WAIT_SECONDS = 60
 WORTH_A_SEEK = 16  # lines; reading past fewer is cheaper
 
-_OURS_BESIDE = re.compile(rf"{REFERENCE.pattern}\.json|torn-\d+\.txt")
+_OURS_BESIDE = re.compile(rf"{REFERENCE.pattern}\.json|torn-\d+\.txt|.+\.[0-9a-f]{8}\.tmp")
 
 
 class Folder(Backend, Protocol):
@@ -49,6 +49,7 @@ class FileLog:
         self.key = key
         self.place = f"{backend.folder}{os.sep}{key}{'.log' if key == FACTS else SUFFIX}"
         self._reported: set[int] = set()
+        self._met_damage = False
         self._written = ""  # the stamp that our last append left: a file in that state needs no check
 
     @cached_property
@@ -140,13 +141,41 @@ class FileLog:
             files.sync_folder(self.backend.folder)
         return self._written
 
+    def rewrite(self, changed: Mapping[int, Record], added: Iterable[Record]) -> None:
+        self.append([])  # makes the file if there is none, and mends its end
+        lines = (encode(record) + b"\n" for record in added)
+        self._replace_by(chain(self._with_changes(changed), lines))
+
     def put_content(self, ref: str, body: bytes) -> None:
-        files.write_whole(self._beside / f"{ref}.json", body)
+        if not self.stamp():
+            self.append([])  # or a kill could leave content that no erasure would find
+        files.write_whole(self._content_path(ref), body)
 
     def get_content(self, ref: str) -> bytes | None:
         with files.explained("read", self._beside), suppress(FileNotFoundError):
-            return (self._beside / f"{ref}.json").read_bytes()
+            return self._content_path(ref).read_bytes()
         return None
+
+    def contents(self) -> list[str]:
+        """Only our own files: the session "conf" may lie beside someone's conf.d."""
+        names = (path.name for path in self._beside.glob("*") if _OURS_BESIDE.fullmatch(path.name))
+        return [name.removesuffix(".json") for name in names]
+
+    def drop_contents(self, names: Collection[str]) -> None:
+        for name in names:
+            files.remove(self._content_path(name))
+        if names:
+            files.sync_folder(self._beside)
+        with suppress(OSError):
+            self._beside.rmdir()
+
+    def set_damage_aside(self) -> bool:
+        met_damage, self._met_damage = self._met_damage, False
+        if met_damage:
+            with self.writing():
+                if self.stamp():
+                    self._replace_by(self._without_damage())
+        return met_damage
 
     def try_lock_turn(self) -> Callable[[], None] | None:
         with files.explained("write in", self.backend.folder):
@@ -155,13 +184,14 @@ class FileLog:
 
     def clear(self) -> None:
         if self._is_ours():
-            files.write_whole(self.path, header(self.session_id))
-        self._erase_content()
+            self._replace_by([header(self.session_id)])
+        self.drop_contents(self.contents())
 
     def delete(self) -> None:
         if self._is_ours():
-            self.path.unlink()
-        self._erase_content()
+            files.remove(self.path)
+            files.sync_folder(self.backend.folder)
+        self.drop_contents(self.contents())
         with suppress(OSError):  # Windows keeps a file that is open
             self._turn_lock.unlink(missing_ok=True)
             self._append_lock.unlink()
@@ -170,13 +200,36 @@ class FileLog:
         """False if there is no file; an error if it is someone else's, which we must not erase."""
         return bool(list(self._opened()))
 
-    def _erase_content(self) -> None:
-        """Only our own files: the session "conf" may lie beside someone's conf.d."""
-        for path in self._beside.glob("*"):
-            if _OURS_BESIDE.match(path.name):
-                path.unlink()
-        with suppress(OSError):
-            self._beside.rmdir()
+    def _content_path(self, name: str) -> Path:
+        return self._beside / (name if "." in name else f"{name}.json")
+
+    def _replace_by(self, data: Iterable[bytes]) -> None:
+        # The draft lies among the contents, where an erasure finds it if we are killed.
+        files.write_whole(self.path, data, drafts=self._beside)
+        self.drop_contents([])
+        self._reported.clear()
+
+    def _with_changes(self, changed: Mapping[int, Record]) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            yield _start_of(file, self.place)
+            for line in file if changed else ():
+                record = changed.get(claimed_id(line) or 0)
+                yield encode(record) + b"\n" if record else line
+            yield from iter(partial(file.read, LARGEST_BLOCK), b"")
+
+    def _without_damage(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            yield _start_of(file, self.place)
+            for line in file:
+                if id_of(line):
+                    yield line
+                elif line.strip():
+                    logger.warning("A damaged line of %s was moved to %s.", self.place, self._set_aside(line))
+
+    def _set_aside(self, line: bytes) -> Path:
+        path = self._beside / f"torn-{time.time_ns()}.txt"
+        files.write_whole(path, line)
+        return path
 
     def _opened(self) -> Iterator[tuple[BinaryIO, int, int]]:
         """The file and the offsets between which its records lie: once, or never if it doesn't exist."""
@@ -188,6 +241,7 @@ class FileLog:
             try:
                 yield decode(line, self)
             except ValueError:
+                self._met_damage |= bool(line.strip())
                 # A last line without its newline is being written, or will be set aside.
                 if line.endswith(b"\n") and line.strip() and offset not in self._reported:
                     self._reported.add(offset)
@@ -214,8 +268,14 @@ class FileLog:
             return b""
         if offset < start or not line.strip() or id_of(line):
             return b"\n"  # an editor dropped the last newline
-        torn = self._beside / f"torn-{time.time_ns()}.txt"
-        files.write_whole(torn, line)
+        torn = self._set_aside(line)
         os.ftruncate(descriptor, offset)
         logger.warning("The last line of %s was never finished. It was moved to %s.", self.place, torn)
         return b""
+
+
+def _start_of(file: BinaryIO, place: str) -> bytes:
+    """All that comes before the first record. The file is left just after it."""
+    start = read_header(file, place)[1]
+    file.seek(0)
+    return file.read(start)

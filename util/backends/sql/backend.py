@@ -3,23 +3,26 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any
 
 from sqlalchemy import bindparam, func, or_, select
 
+from longtalk.util._base import files
 from longtalk.util.backends import Location
 from longtalk.util.backends.index_file import IndexFile
+from longtalk.util.backends.journal import FileJournal
 from longtalk.util.backends.sql import schema, tables
 from longtalk.util.backends.sql.database import Database
-from longtalk.util.backends.sql.dialects import dialect_at
+from longtalk.util.backends.sql.dialects import SQLite, dialect_at
 from longtalk.util.backends.sql.index import IndexInPostgreSQL
+from longtalk.util.backends.sql.journal import TableJournal
 from longtalk.util.backends.sql.log import MOST_PICKED, SQLLog, row_key
 from longtalk.util.log.index import IndexDatabase
 from longtalk.util.log.listing import describe, describe_quickly
 from longtalk.util.log.names import FACTS, session_key, user_key, user_with_key
-from longtalk.util.log.protocol import SessionInfo
+from longtalk.util.log.protocol import Journal, SessionInfo
 from longtalk.util.log.records import Record, decode
 
 LARGEST_LISTING = 4096
@@ -51,9 +54,9 @@ _LATEST = (
 )
 
 
-def open_sql_backend(location: Location = None) -> "SQLBackend":
+def open_sql_backend(location: Location = None, vacuum: bool = True) -> "SQLBackend":
     """The store at a database URL or a SQLite file's path. Nothing connects until it is used."""
-    return SQLBackend(Database(dialect_at(location)))
+    return SQLBackend(Database(dialect_at(location), vacuum))
 
 
 class SQLBackend:
@@ -76,6 +79,18 @@ class SQLBackend:
             return IndexInPostgreSQL(self.database, self._user_key)
         path, key = self.database.dialect.index_path, self._user_key
         return IndexFile(path.with_name(f"{path.name}.users") / f"{key}.sqlite3" if key else path)
+
+    @cached_property
+    def journal(self) -> Journal:
+        if self._root:
+            return self._root.journal
+        # Beside a SQLite file, a note never enters the pages that it is about to clean.
+        dialect = self.database.dialect
+        return (
+            FileJournal(f"{dialect.path}.erasures")
+            if isinstance(dialect, SQLite)
+            else TableJournal(self.database)
+        )
 
     def user(self, user_id: str) -> "SQLBackend":
         user_key(user_id)  # refuses None, which would open the unnamed user
@@ -118,6 +133,14 @@ class SQLBackend:
         listed = self._latest if self.database.version() > 1 else self._latest_of_version_1
         found = listed(min(limit or LARGEST_LISTING, LARGEST_LISTING), after or BEYOND_ALL_CURSORS)
         return islice(filter(None, (self._describe(row, cursor) for row, cursor in found)), limit)
+
+    def remove_user(self) -> None:
+        if self._user_key and isinstance(index := self.index, IndexFile):
+            with files.explained("remove", index.path):
+                index.remove()
+
+    def scrub(self, always: bool = False) -> None:
+        self.database.scrub(rewrite=always or self.database.vacuum)
 
     def _stamps(self) -> Iterator[tuple[str, str]]:
         if self.database.version() > 1:

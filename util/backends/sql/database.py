@@ -5,21 +5,21 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import Connection, Executable
 from sqlalchemy.exc import SQLAlchemyError, StatementError
 
-from longtalk.util._base.logging import logger
 from longtalk.util._base.secrets import mask_secrets
-from longtalk.util.backends.sql.dialects import WAIT_SECONDS, SQLDialect
+from longtalk.util.backends.sql.dialects import WAIT_SECONDS, PostgreSQL, SQLDialect
 from longtalk.util.backends.sql.schema import read_version, upgrade
 from longtalk.util.backends.sql.tables import VERSION
 from longtalk.util.errors import SessionBusyError, StorageError
 
 # A server with a SQLite file for each user must not keep them all open.
 MOST_POOLS = 8
+MOST_CLAIMS = 3  # each holds a connection while it needs another
 
 
 class _Pool:
@@ -28,6 +28,7 @@ class _Pool:
         self.identity = dialect.identity()
         self.version = 0  # of the tables, as last seen
         self.writer = threading.RLock()
+        self.claims = threading.Semaphore(MOST_CLAIMS)
 
 
 class _Process:
@@ -68,8 +69,9 @@ if hasattr(os, "register_at_fork"):
 
 
 class Database:
-    def __init__(self, dialect: SQLDialect) -> None:
+    def __init__(self, dialect: SQLDialect, vacuum: bool = True) -> None:
         self.dialect = dialect
+        self.vacuum = vacuum  # whether each erasure rewrites a SQLite file
 
     def rows(self, query: Executable, **values: Any) -> Sequence[Any]:
         """All that the query finds: nothing, if nothing was ever written here. Reading creates nothing."""
@@ -117,15 +119,26 @@ class Database:
                     del transactions[address]
                 connection.exec_driver_sql("COMMIT")  # otherwise the pool rolls back
 
-    def scrub(self) -> None:
-        """Remove what deleted rows left behind. They are gone either way, so a failure only warns."""
-        try:
+    @contextmanager
+    def claim(self, name: str, wait: bool = True) -> Iterator[bool]:
+        """A lock across many transactions, which ends with its process. Without `wait` it may be refused."""
+        with ExitStack() as held:
+            with self._explained("write"):
+                pool = self._pool()
+                if is_ours := pool.claims.acquire(timeout=WAIT_SECONDS if wait else 0):
+                    held.callback(pool.claims.release)
+                    is_ours = PostgreSQL.try_claim(held.enter_context(pool.engine.connect()), name)
+            if wait and not is_ours:
+                raise self._busy()
+            yield is_ours
+
+    def scrub(self, rewrite: bool) -> None:
+        """Remove what deleted rows left behind."""
+        if self.dialect.has_one_writer and self.dialect.identity() is not None:
             with self._explained("remove the last traces from"):
                 pool = self._pool()
                 with self._queued(pool), pool.engine.connect() as connection:
-                    self.dialect.scrub(connection)
-        except StorageError as error:
-            logger.warning("%s", error)
+                    self.dialect.scrub(connection, rewrite)
 
     def _pool(self) -> _Pool:
         pools, address = _process.pools, self.dialect.address

@@ -9,7 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, Engine, Table, create_engine, literal_column, make_url, text
+from sqlalchemy import (
+    URL,
+    BigInteger,
+    Connection,
+    Double,
+    Engine,
+    Table,
+    cast,
+    create_engine,
+    func,
+    literal_column,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, OperationalError
 
@@ -88,9 +102,10 @@ class SQLite:
     def begin(self, connection: Connection, subject: str) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
-    def scrub(self, connection: Connection) -> None:
+    def scrub(self, connection: Connection, rewrite: bool) -> None:
         """Only a rewrite is sure: secure_delete misses the copies that moving rows between pages left."""
-        connection.exec_driver_sql("VACUUM")
+        if rewrite:
+            connection.exec_driver_sql("VACUUM")
         if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
             logger.warning("Erased text stays in %s-wal until other programs let go of it.", self.place)
 
@@ -155,7 +170,15 @@ class PostgreSQL:
         connection.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED")
         connection.execute(self._LOCK, {"number": int.from_bytes(_digest(subject), signed=True)})
 
-    def scrub(self, connection: Connection) -> None:
+    @staticmethod
+    def try_claim(connection: Connection, name: str) -> bool:
+        """Held until the connection goes back to its pool. A transaction's lock suits PgBouncer too."""
+        connection.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED")
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '1h'")
+        number = int.from_bytes(_digest(name), signed=True)
+        return bool(connection.scalar(select(func.pg_try_advisory_xact_lock(cast(number, BigInteger)))))
+
+    def scrub(self, connection: Connection, rewrite: bool) -> None:
         """The server reclaims deleted rows in its own time."""
 
     def is_busy(self, error: BaseException | None) -> bool:

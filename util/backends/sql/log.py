@@ -5,9 +5,10 @@ import json
 import secrets
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
+from itertools import islice
 
 from sqlalchemy import (
     Connection,
@@ -45,6 +46,12 @@ _BEFORE = _lines.where(_id < bindparam("edge")).order_by(_id.desc())
 _AFTER = _lines.where(_id > bindparam("edge")).order_by(_id)
 _AMONG = _AFTER.where(_id.in_(bindparam("ids", expanding=True)))
 _ADD_RECORDS = insert(tables.records)
+_REPLACE = (
+    update(tables.records)
+    .where(tables.records.c.session == _key, _id == bindparam("edge"))
+    .values(line=bindparam("text"))
+)
+_REFS = select(tables.contents.c.ref).filter_by(session=_key)
 _STAMP = select(tables.sessions.c.stamp).where(tables.sessions.c.session == _key)
 _CONTENT = select(tables.contents.c.body).filter_by(session=_key, ref=bindparam("ref"))
 
@@ -68,7 +75,6 @@ class SQLLog:
         self._reported: set[int] = set()
         self._turn = threading.Lock()  # one lease at a time, so that a write knows which to confirm
         self._lease: Lease | None = None
-        self._erased = False
 
     def stamp(self) -> str:
         return "".join(row.stamp for row in self._database.rows(_STAMP, key=self.row))
@@ -87,13 +93,9 @@ class SQLLog:
     @contextmanager
     def writing(self) -> Iterator[None]:
         with self._transaction() as connection:
-            self._erased = False
             yield
-            erased = self._erased
             if lease := self._lease:
                 lease.confirm(connection)
-        if erased:
-            self._database.scrub()
 
     def append(self, records: Sequence[Record]) -> str:
         if not records:
@@ -120,6 +122,33 @@ class SQLLog:
             connection.execute(_save_session(self._database.dialect.insert), session)
         return stamp
 
+    def rewrite(self, changed: Mapping[int, Record], added: Iterable[Record]) -> None:
+        rows = (
+            {"key": self.row, "edge": each.id, "text": encode(each).decode()} for each in changed.values()
+        )
+        added = iter(added)
+        with self._transaction() as connection:
+            while batch := list(islice(rows, LARGEST_PAGE)):
+                connection.execute(_REPLACE, batch)
+            while records := list(islice(added, LARGEST_PAGE)):
+                self.append(records)
+
+    def contents(self) -> list[str]:
+        return [row.ref for row in self._database.rows(_REFS, key=self.row)]
+
+    def drop_contents(self, names: Collection[str]) -> None:
+        with self._transaction() as connection:
+            for name in names:
+                connection.execute(delete(tables.contents).filter_by(session=self.row, ref=name))
+
+    def set_damage_aside(self) -> bool:
+        ids, self._reported = sorted(self._reported), set()
+        for record_id in ids:
+            with self._transaction() as connection:
+                for _, line in self._database.rows(_AMONG, key=self.row, edge=0, size=1, ids=[record_id]):
+                    self._set_aside(connection, record_id, line)
+        return bool(ids)
+
     def put_content(self, ref: str, body: bytes) -> None:
         row = {"session": self.row, "ref": ref, "body": body.decode(errors="replace")}
         with self._transaction() as connection:
@@ -145,7 +174,7 @@ class SQLLog:
         pointers = dict.fromkeys(("last_record", "last_marker", "next_question", "place_in_list"))
         with self._transaction() as connection:
             for table in (tables.records, tables.contents):
-                self._erased |= connection.execute(delete(table).filter_by(session=self.row)).rowcount > 0
+                connection.execute(delete(table).filter_by(session=self.row))
             connection.execute(emptied.values(stamp=secrets.token_hex(8), **pointers))
 
     def delete(self) -> None:
@@ -195,10 +224,16 @@ class SQLLog:
         for record_id, line in self._database.rows(
             _AFTER, key=self.row, edge=first_id - 1, size=LARGEST_PAGE
         ):
-            ref = f"damaged-{record_id}-{secrets.token_hex(4)}"
-            self.put_content(ref, line if isinstance(line, bytes) else line.encode())
-            connection.execute(delete(tables.records).filter_by(session=self.row, id=record_id))
-            logger.warning("A damaged record of %s was moved to %s as %s.", self.place, tables.contents, ref)
+            self._set_aside(connection, record_id, line)
+
+    def _set_aside(self, connection: Connection, record_id: int, line: str | bytes) -> None:
+        with suppress(ValueError):
+            decode(line)
+            return  # someone has mended it
+        ref = f"damaged-{record_id}-{secrets.token_hex(4)}"
+        self.put_content(ref, line if isinstance(line, bytes) else line.encode())
+        connection.execute(delete(tables.records).filter_by(session=self.row, id=record_id))
+        logger.warning("A damaged record of %s was moved to %s as %s.", self.place, tables.contents, ref)
 
 
 @cache

@@ -1,0 +1,237 @@
+"""Erasing means gone: from every reading, and from every byte and name on the disk."""
+
+import json
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+from longtalk import Memory, UsageError, open_store
+from longtalk.util.history import History
+from longtalk.util.log.records import Receipt
+from longtalk.util.log.state import Summary
+from tests.support.messages import texts
+from tests.support.stores import on_stores
+from tests.support.traces import traces
+
+SECRET = "Zq-xylophone"
+
+
+def calling(name, call_id="c", **args):
+    return AIMessage("", tool_calls=[{"id": call_id, "name": name, "args": args}])
+
+
+def add_fact(user, text, session_id=None, message_id=None):
+    source = {"session_id": session_id, "message_id": message_id, "replaces": None}
+    History(user.backend.facts_log()).add_message(HumanMessage(text, additional_kwargs=source))
+
+
+def facts_of(user):
+    return texts(History(user.backend.facts_log()).messages)
+
+
+def ages_ago(text, days):
+    return [{"type": "human", "content": text, "time": datetime.now(UTC) - timedelta(days=days)}]
+
+
+def test_a_text_is_erased_wherever_it_stands_and_the_rest_is_kept(root, place):
+    ann = root.user("ann")
+    history, padding = ann.history("s"), "filler " * 10_000
+    history.add_messages(
+        [
+            HumanMessage(f"{'x' * 50} {SECRET} is cut by the title"),
+            calling("login", key=SECRET.upper(), nested={SECRET: [SECRET]}),
+            ToolMessage(f"{padding}{SECRET}{padding}", tool_call_id="c", artifact={"key": SECRET}),
+            AIMessage([{"type": "text", "text": f"Got {SECRET.lower()}!"}]),
+            HumanMessage(f"undone {SECRET}"),
+        ]
+    )
+    history.undo()
+    history.annotate(4, note=SECRET)
+    history.rename(f"Old {SECRET}")
+    history.rename(f"About {SECRET}")
+    history.set_state(
+        pins=(f"Pin {SECRET}",), system=f"Know {SECRET}", summary=Summary("A key: Zq-xy…", end=3)
+    )
+    history.fork("fork")
+    add_fact(ann, f"My key is {SECRET}.", "s", 1)
+    ann.history("other").add_user_message("untouched")
+    assert ann.search("xylophone")
+    order = [each.id for each in ann.sessions().items]
+
+    found = ann.find_text(SECRET)
+    assert {each.what for each in found} == {"message", "title", "pin", "system prompt", "fact"}
+    assert ann.erase_text(SECRET) == len(found) == 19
+    assert traces(place, "zq-xy") == ann.search("xylophone") == ann.find_text(SECRET) == []
+    for each in (history, ann.history("fork")):
+        question, call, result, answer = each.messages
+        assert question.text.endswith("x [erased] is cut by the title")
+        assert call.tool_calls[0]["args"] == {"key": "[erased]", "nested": {"[erased]": ["[erased]"]}}
+        assert (result.text, result.tool_call_id) == (f"{padding}[erased]{padding}", "c")
+        assert answer.text == "Got [erased]!"
+        state = each.state()
+        assert (state.title, state.pins, state.summary) == ("About [erased]", ("Pin [erased]",), Summary())
+    assert facts_of(ann) == ["My key is [erased]."]
+    assert [each.id for each in ann.sessions().items] == order
+    assert ann.erase_text(SECRET) == ann.erase_text("erase") == 0
+
+
+@pytest.mark.parametrize("text", ["红烧肉", 'a"b\\c', "(.*)+[", "ÉCOLE", "two\nlines", "4417"])
+def test_a_text_is_matched_literally_and_inside_json_too(text):
+    store = open_store()
+    raw = {
+        "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": json.dumps({"a": text.lower()})}}]
+    }
+    call = {"id": "c", "name": "f", "args": {"a": int(text) if text.isdigit() else text}}
+    store.history("s").add_messages(
+        [("human", f"<{text}>"), AIMessage("", tool_calls=[call], additional_kwargs=raw)]
+    )
+    assert store.erase_text(text) == 2
+    question, answer = store.history("s").messages
+    assert (question.text, answer.tool_calls[0]["args"]) == ("<[erased]>", {"a": "[erased]"})
+    assert answer.additional_kwargs["tool_calls"][0]["function"]["arguments"] == '{"a": "[erased]"}'
+
+
+def test_a_short_text_leaves_pictures_ids_and_types_whole():
+    store = open_store()
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QtextQ" * 40}}
+    store.history("s").add_message(HumanMessage([{"type": "text", "text": "a text"}, picture], id="text-1"))
+    store.erase_text("text")
+    assert store.history("s").messages == [
+        HumanMessage([{"type": "text", "text": "a [erased]"}, picture], id="text-1")
+    ]
+
+
+@pytest.mark.parametrize("text", ["", " \n", None, 7, "x" * 100_001], ids=lambda text: repr(text)[:9])
+def test_what_is_no_text_to_erase_is_refused(text):
+    with pytest.raises(UsageError, match="text to erase"):
+        open_store().erase_text(text)
+
+
+def test_a_resent_text_is_known_though_nothing_of_it_is_kept():
+    store = open_store()
+    history = store.history("s")
+    history.add_message(HumanMessage("My pin is 4417, yes 4417.", id="q"))
+    history.append([AIMessage("Noted.", id="a")], receipt=Receipt(9, "server/hash-of-the-request"))
+    store.erase_text("4417")
+    assert history.find("q").was("My pin is 4417, yes 4417.")
+    assert not any(
+        map(history.find("q").was, ["My pin is , yes .", "My pin is 4417.", "Her pin is 1, yes 1."])
+    )
+    assert history.find("a").request == "server/erased"
+
+
+def test_a_message_goes_with_its_copies_its_summary_its_fact_and_its_quotes(root, place):
+    ann = root.user("ann")
+    history, said = ann.history("s"), f"The word is {SECRET}, " + "and so on " * 9000
+    history.add_user_message(said)
+    history.undo()
+    history.add_messages([("human", said), ("ai", "Noted."), ("human", "What was it?")])
+    history.add_messages(
+        [
+            calling("search_history", query="word"),
+            ToolMessage(f"#3: {said[:60]}…", tool_call_id="c", name="search_history"),
+        ]
+    )
+    history.set_state("checkpoint", summary=Summary(f"They said {SECRET}.", end=5), remembered=(3, 5))
+    add_fact(ann, f"The word is {SECRET}.", "s", 3)
+    add_fact(ann, "I ask things.", "s", 5)
+    assert ann.search("xylophone")
+
+    history.erase(3)
+    history.erase(3)
+    assert traces(place, SECRET) == ann.search("xylophone") == []
+    assert texts(ann.history("s").messages) == ["Noted.", "What was it?", "", "[erased]"]
+    assert (history.state().remembered, history.state().erasures, facts_of(ann)) == (
+        (5,),
+        1,
+        ["I ask things."],
+    )
+    assert [(each.title, each.messages) for each in ann.sessions().items] == [("What was it?", 4)]
+
+
+@pytest.mark.parametrize("which", [2, 3, 4])
+def test_a_call_and_its_results_go_together(which):
+    history = open_store().history()
+    both = AIMessage("", tool_calls=[{"id": each, "name": "f", "args": {}} for each in "cd"])
+    results = [ToolMessage(f"result {each}", tool_call_id=each) for each in "cd"]
+    later = [calling("f", again=True), ToolMessage("another result", tool_call_id="c")]
+    history.add_messages([HumanMessage("Go"), both, *results, *later])
+    history.erase(which)
+    assert history.messages == [HumanMessage("Go"), *later]
+
+
+@pytest.mark.parametrize("how", ["delete", "clear"])
+def test_a_session_goes_with_its_facts(root, place, how):
+    ann = root.user("ann")
+    history = ann.history(SECRET.lower() if how == "delete" else "s")
+    history.add_messages([("human", SECRET), ("ai", f"{SECRET} " * 9000)])
+    ann.history("kept").add_user_message("I row.")
+    add_fact(ann, SECRET, history.session_id, 1)
+    add_fact(ann, "I row.", "kept", 1)
+    assert ann.search("xylophone")
+    getattr(history, how)()
+    assert traces(place, SECRET) == ann.search("xylophone") == history.messages == []
+    assert ([each.id for each in ann.sessions().items], facts_of(ann)) == (["kept"], ["I row."])
+
+
+def test_a_user_goes_with_their_name(root, place):
+    gone = root.user(f"{SECRET}@example.org")
+    for user in (gone, root.user("bob"), root):
+        user.history("s").add_user_message(SECRET if user is gone else "kept")
+        assert user.search("xylophone kept")
+    add_fact(gone, SECRET)
+    root.delete_user(gone.user_id)
+    root.delete_user("nobody")
+    assert traces(place, SECRET) == gone.sessions().items == facts_of(gone) == []
+    assert root.users() == ["bob"]
+    assert texts(root.user("bob").history("s").messages + root.history("s").messages) == ["kept", "kept"]
+
+
+def test_a_purge_deletes_the_sessions_of_all_users_by_their_last_write(root, place):
+    ann = root.user("ann")
+    for user in (root, ann):
+        user.history("old").add_messages(ages_ago(SECRET, 91))
+        user.history("revived").add_messages(ages_ago("long ago", 400) + ages_ago("lately", 89))
+    add_fact(ann, SECRET, "old", 1)
+    add_fact(ann, "Added by hand.")
+    assert root.purge(timedelta.max) == 0
+    assert root.purge(older_than=timedelta(days=90)) == 2
+    assert traces(place, SECRET) == []
+    assert [each.id for user in (root, ann) for each in user.sessions().items] == ["revived", "revived"]
+    assert facts_of(ann) == ["Added by hand."]
+
+
+def test_an_erasure_waits_for_a_turn_and_reaches_its_answer(root):
+    history = root.history("s")
+    with Memory(history).turn():
+        history.add_user_message(SECRET)
+        erasure = threading.Thread(target=root.erase_text, args=[SECRET])
+        erasure.start()
+        erasure.join(0.05)
+        history.add_ai_message(f"You said {SECRET}")
+    erasure.join()
+    assert texts(history.messages) == ["[erased]", "You said [erased]"]
+
+
+def test_a_text_is_erased_from_damaged_and_unfinished_lines_too(tmp_path):
+    store = open_store("file", tmp_path)
+    store.history("s").add_user_message("kept")
+    with (tmp_path / "s.jsonl").open("a") as file:
+        file.write(f'{{"id":2,"broken {SECRET}\n{{"id":2,"broken too\n{{"id":2,"torn {SECRET}')
+    assert store.erase_text(SECRET) == 2
+    assert traces(("file", tmp_path), SECRET) == []
+    assert traces(("file", tmp_path), "broken too")
+    assert texts(store.history("s").messages) == ["kept"]
+
+
+@on_stores("sqlite")
+def test_the_rewrite_of_a_sqlite_file_can_be_put_off(place, tmp_path):
+    store, path = open_store(*place, vacuum=False), tmp_path / "chats" / "chats.db"
+    store.user("ann").history("s").add_user_message(f"{SECRET} " * 90_000)
+    store.user("ann").history("s").delete()
+    assert path.stat().st_size > 1_000_000
+    store.vacuum()
+    assert path.stat().st_size < 200_000
+    assert traces(place, SECRET) == []

@@ -1,0 +1,80 @@
+"""Notes of the erasures under way, as files. A note is locked for as long as its process lives."""
+
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from longtalk.util._base import files
+from longtalk.util._base.json import to_json
+from longtalk.util.log.protocol import Job
+
+SUFFIX = ".erasing"
+TRIES = 20
+
+
+class FileJournal:
+    is_local = True
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    @contextmanager
+    def noting(self, job: Job) -> Iterator[None]:
+        with files.explained("write in", Path(self._folder)):
+            path, descriptor = self._new_note()
+        if descriptor is None:
+            yield  # erasing is how a user makes room, so a full disk must not forbid it
+            return
+        with _holding(path, descriptor):
+            with files.explained("write", path), files.unless_full():
+                files.write_synced(descriptor, to_json(job))
+                files.sync_folder(path.parent)
+            yield
+
+    def finish_abandoned(self, finish: Callable[[Job], object]) -> None:
+        if not os.access(
+            self._folder, os.F_OK
+        ):  # each opening of a session asks, and this is the cheapest way
+            return
+        with files.explained("finish an erasure in", Path(self._folder)):
+            for path in Path(self._folder).glob(f"*{SUFFIX}"):
+                if (descriptor := files.try_lock(path)) is not None:
+                    with _holding(path, descriptor):
+                        if job := _read(descriptor):
+                            finish(job)
+
+    def _new_note(self) -> tuple[Path, int | None]:
+        for _ in range(TRIES):
+            path = Path(self._folder, secrets.token_hex(8) + SUFFIX)
+            # Another process may take the empty note for abandoned, or remove the empty folder.
+            with suppress(FileNotFoundError), files.unless_full():
+                if (descriptor := files.try_lock(path)) is not None:
+                    return path, descriptor
+        return path, None
+
+
+@contextmanager
+def _holding(path: Path, descriptor: int) -> Iterator[None]:
+    try:
+        yield
+        os.ftruncate(
+            descriptor, 0
+        )  # Windows can't remove it until it is unlocked, and then others may read it
+    finally:
+        files.unlock(descriptor)
+    with suppress(OSError):
+        path.unlink()
+        files.sync_folder(path.parent)
+        path.parent.rmdir()
+
+
+def _read(descriptor: int) -> Job | None:
+    """None if the note is not whole. Its erasure had then not begun, or has ended."""
+    with os.fdopen(descriptor, "rb", closefd=False) as file, suppress(ValueError):
+        file.seek(0)
+        job: Job = json.load(file)
+        return job
+    return None

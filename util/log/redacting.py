@@ -1,0 +1,132 @@
+"""Taking a text out of messages and states, while all that holds them together stays whole."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from longtalk.util.errors import UsageError
+from longtalk.util.log.hiding import with_new_window
+from longtalk.util.log.records import ERASED
+from longtalk.util.log.state import State
+
+Change = Callable[[str], str]
+
+MAX_TEXT = 100_000
+AROUND = 40  # the characters that a preview shows on each side
+SURE_LENGTH = 16  # a text this long is in no picture's base64 by chance
+
+# The fields that make a message valid. They hold nothing that anybody said.
+_STRUCTURE = {
+    *("type", "id", "tool_call_id", "tool_use_id", "call_id", "status", "role", "detail", "phase"),
+    *("mime_type", "media_type", "finish_reason", "stop_reason", "model_provider", "output_version"),
+    *("cache_control", "usage_metadata", "session_id", "message_id", "replaces"),
+}
+# Under these, every key and value is somebody's own data.
+_FREE = {"args", "input", "artifact", "metadata"}
+_ENCODED = {"data", "base64", "url", "image_url", "file_data", "result", "signature", "encrypted_content"}
+_BASE64 = re.compile(r"(data:[^,]{0,200};base64,)?[-\w+/=\n]{64,}", re.ASCII)
+
+
+class Text:
+    """A text to erase. It matches literally, in any case, and also where JSON has escaped it."""
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT:
+            raise UsageError(f"Give the text to erase: not blank, and of up to {MAX_TEXT:,} characters.")
+        plain = {text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))}
+        cased = {case(each) for each in plain for case in (str, str.lower, str.upper, str.title)}
+        escaped = {json.dumps(each, ensure_ascii=only)[1:-1] for each in cased for only in (False, True)}
+        forms = {each.lower(): each for each in (*escaped, *plain)}.values()
+        # An earlier erasure's mark matches too, so that "erase" isn't found inside it.
+        longest_first = sorted([ERASED, *forms], key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)), re.IGNORECASE)
+        self._folded = {_folded(each) for each in forms}
+        self.spares_media = len(text) < SURE_LENGTH
+
+    def erase(self, value: str) -> str:
+        return self._pattern.sub(ERASED, value) if self._may_be_in(value) else value
+
+    def around(self, value: str) -> str | None:
+        """Its first place in `value`, with a little on each side; None if it isn't there."""
+        for found in self._pattern.finditer(value) if self._may_be_in(value) else ():
+            if found[0] != ERASED:
+                start, end = max(found.start() - AROUND, 0), found.end() + AROUND
+                return "…" * (start > 0) + " ".join(value[start:end].split()) + "…" * (end < len(value))
+        return None
+
+    def _may_be_in(self, value: str) -> bool:
+        """Many times quicker than the pattern, and most values don't hold the text."""
+        return any(map(_folded(value).__contains__, self._folded))
+
+
+def _folded(text: str) -> str:
+    """The pattern also takes Turkish dotted and dotless i for the same letter."""
+    return text.lower() if text.isascii() else text.casefold().replace("\u0131", "i").replace("\u0307", "")
+
+
+def changed_form(form: dict[str, Any], change: Change, spares_media: bool = True) -> dict[str, Any]:
+    """A message's dict form, with `change` applied to all that was said in it."""
+    data = form["data"]
+    new = _changed(data, change, spares_media, is_free=False)
+    if form["type"] not in ("tool", "function") and isinstance(data.get("name"), str):
+        new["name"] = change(data["name"])  # a speaker's, where any other `name` is a tool's
+    if new == data:
+        return form
+    if isinstance(new.get("response_metadata"), dict):
+        new["response_metadata"].pop("logprobs", None)  # they spell the text out, token by token
+    match data:
+        case {"content": str(content), "additional_kwargs": {"typed": [int(start), int(end)]}}:
+            new["additional_kwargs"]["typed"] = [len(change(content[:start])), len(change(content[:end]))]
+    return {**form, "data": new}
+
+
+def changed_data(value: Any, change: Change) -> Any:
+    """Somebody's own JSON, with `change` applied to its keys, texts and numbers."""
+    return _changed(value, change, spares_media=False, is_free=True)
+
+
+def _changed(value: Any, change: Change, spares_media: bool, is_free: bool, key: str = "") -> Any:
+    if isinstance(value, str):
+        return value if spares_media and key in _ENCODED and _BASE64.fullmatch(value) else change(value)
+    if isinstance(value, list):
+        return [_changed(each, change, spares_media, is_free) for each in value]
+    if isinstance(value, dict):
+        return {
+            change(name) if is_free else name: each
+            if not is_free and (name in _STRUCTURE or name == "name")
+            else _changed(each, change, spares_media, is_free or name in _FREE, name)
+            for name, each in value.items()
+        }
+    if is_free and type(value) in (int, float) and (text := change(str(value))) != str(value):
+        return text
+    return value
+
+
+def texts_in(state: State) -> Iterator[tuple[str, str]]:
+    """Each text that a state holds, with the word for it."""
+    yield from (("pin", pin) for pin in state.pins)
+    yield from (("summary", each.text) for each in (state.summary, state.short_summary))
+    yield from (("title", state.title or ""), ("system prompt", state.system or ""))
+    yield from (("setting", each) for each in (state.origin or "", *_texts(state.client)))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+    elif isinstance(value, str):
+        yield value
+
+
+def changed_state(state: State, change: Change) -> State:
+    """A summary that holds the text is dropped whole, since it may say the same in other words too."""
+    if any(change(each.text) != each.text for each in (state.summary, state.short_summary)):
+        state = with_new_window(state)
+    texts = {name: getattr(state, name) for name in ("system", "title", "origin", "opening")}
+    return state.changed(
+        **{name: text and change(text) for name, text in texts.items()},
+        pins=tuple(map(change, state.pins)),
+        client={name: _changed(each, change, False, False) for name, each in state.client.items()},
+    )

@@ -1,0 +1,238 @@
+"""Erasing within one log: some of its messages, or a text wherever it stands.
+
+An erasure reads the whole log. In one step it then replaces the records that change, and adds the new state.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+from longtalk.util.log import hiding
+from longtalk.util.log.content import make_record
+from longtalk.util.log.names import FACTS
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.reading import all_messages, messages_at, opening_of, read_state, visible_backwards
+from longtalk.util.log.records import ERASED, NO_RECEIPT, Record
+from longtalk.util.log.redacting import Change, Text, changed_data, changed_form, changed_state, texts_in
+from longtalk.util.log.state import State
+
+# The calls and results of these tools repeat other messages, so they follow those into erasure.
+QUOTING_TOOLS = ("search_history", "read_output", "remember")
+QUOTE_CHARS = 24
+
+
+class Place(NamedTuple):
+    """Where a text stands. `what` is "message", "fact", "title", "pin", "summary" or the like."""
+
+    session_id: str | None  # None for a fact
+    title: str
+    what: str
+    text: str
+    message_id: int | None = None
+
+
+@dataclass
+class _Plan:
+    state: State  # as it will be
+    messages: dict[int, Record] = field(default_factory=dict)  # their new form, with any large content in it
+    openings: dict[str, str] = field(default_factory=dict)  # the new one, by the old
+    change: Change = str  # for the texts of each state
+    is_leftover: Callable[[str], bool] = lambda text: True  # for content that belongs to no record
+
+
+def places_of(log: Log, text: Text) -> list[Place]:
+    """Where `erase_text` would find the text. Nothing is changed."""
+    found: dict[object, tuple[str, str, int | None]] = {}
+    refs = set()
+    for record in log.forwards():
+        if record.state:
+            for what, value in texts_in(record.state):
+                if value and (around := text.around(value)):
+                    found[what if what == "summary" else (what, value)] = what, around, None
+        elif around := _first_in(record, text):
+            found[record.id] = "fact" if log.key == FACTS else "message", around, record.id
+        refs.add(record.stored and record.stored["ref"])
+    for name in set(log.contents()) - refs:
+        if around := text.around(_read(log, name)):
+            found[name] = "unfinished write", around, None
+    title = read_state(log).label if found else ""
+    return [Place(None if log.key == FACTS else log.session_id, title, *each) for each in found.values()]
+
+
+def erase_text_in(log: Log, text: Text) -> None:
+    def plan() -> _Plan:
+        plan = _Plan(read_state(log), change=text.erase, is_leftover=lambda each: bool(text.around(each)))
+        for record in all_messages(log):
+            if new := _redacted(record, text.erase, text.spares_media):
+                plan.messages[record.id] = new
+                plan.openings[opening_of(record)] = opening_of(new)
+        return plan
+
+    _carry_out(log, plan)
+
+
+def erase_messages_in(log: Log, ids: Collection[int]) -> None:
+    def plan() -> _Plan:
+        state, gone = read_state(log), messages_at(log, ids)
+        visible = [record for record in visible_backwards(log, state) if record.id in gone] if gone else []
+        after = hiding.without(log, state, visible)
+        plan = _Plan(after, {each: _tombstone(record) for each, record in gone.items()})
+        plan.openings = {opening_of(record): after.opening for record in gone.values()}
+        change = _erasing_quotes_of([record.whole_text for record in gone.values()])
+        for record in log.forwards(min(gone)) if gone else ():
+            if record.id not in gone and _quotes(record) and (new := _redacted(record, change)):
+                plan.messages[record.id] = new
+        return plan
+
+    _carry_out(log, plan)
+
+
+def erased_with(log: Log, target: Record) -> list[int]:
+    """The ids that go with a message: the hidden copies that retries left, and a call with its results."""
+    visible = {record.id for record in visible_backwards(log, read_state(log))}
+    likeness = _likeness(target)
+    chosen = {target.id}
+    callers: dict[object, int] = {}  # by the call's id, which a later call may use again
+    caller_of: dict[int, int] = {}  # by the result's record
+    for record in all_messages(log):
+        callers |= {call.get("id"): record.id for call in _calls(record)}
+        if record.role == "tool" and (caller := callers.get(record.form["data"].get("tool_call_id"))):
+            caller_of[record.id] = caller
+        if record.id not in visible and (
+            (target.message_id and record.message_id == target.message_id) or _likeness(record) == likeness
+        ):
+            chosen.add(record.id)
+    chosen |= {caller_of[each] for each in chosen & caller_of.keys()}
+    return sorted(chosen | {result for result, caller in caller_of.items() if caller in chosen})
+
+
+def _carry_out(log: Log, make_plan: Callable[[], _Plan]) -> None:
+    """Reading is the slow part, so it is done before others are kept out, and again only if one wrote."""
+    stamp = log.stamp()
+    if not stamp:
+        return
+    plan = make_plan()
+    changed, refs = _other_changes(log, plan)
+    with log.writing():
+        if log.stamp() != stamp:
+            plan = make_plan()
+            changed, refs = _other_changes(log, plan)
+        for record in plan.messages.values():
+            packed = make_record(log, record.id, record.time, record.form, NO_RECEIPT)
+            changed[record.id] = replace(record, form=packed.form, stored=packed.stored)
+            refs.add(packed.stored and packed.stored["ref"])
+        if changed:
+            # It keeps the last record's time, so the session keeps its place in the list, and its age.
+            last = next(log.backwards())
+            state = _cleaned(plan.state, plan).changed(erasures=plan.state.erasures + 1)
+            log.rewrite(changed, [Record(last.id + 1, last.time, "hide", state=state)])
+        unused = set(log.contents()) - refs
+        log.drop_contents([name for name in unused if plan.is_leftover(_read(log, name))])
+
+
+def _other_changes(log: Log, plan: _Plan) -> tuple[dict[int, Record], set[object]]:
+    """The records that change because the plan's messages do, and the content that all others refer to."""
+    changed: dict[int, Record] = {}
+    refs: set[object] = set()
+    first = min(plan.messages, default=2**31)
+    for record in log.forwards():
+        if record.state:
+            if (state := _cleaned(record.state, plan)) != record.state:
+                changed[record.id] = replace(record, state=state)
+        elif record.id not in plan.messages:
+            refs.add(record.stored and record.stored["ref"])
+            # A hash of the request that held the text would help to guess it.
+            if record.id > first and (request := _unhashed(record.request)) != record.request:
+                changed[record.id] = replace(record, request=request)
+    return changed, refs
+
+
+def _cleaned(state: State, plan: _Plan) -> State:
+    state = hiding.without_summary_of(state, plan.messages).changed(
+        opening=state.opening and plan.openings.get(state.opening, state.opening),
+        remembered=tuple(
+            each for each in state.remembered if not (each in plan.messages and plan.messages[each].erased)
+        ),
+    )
+    return changed_state(state, plan.change)
+
+
+def _unhashed(request: str | None) -> str | None:
+    return f"{request.partition('/')[0]}/erased" if request and "/" in request else request
+
+
+def _tombstone(record: Record) -> Record:
+    data: dict[str, Any] = {"content": ERASED, "id": record.message_id}
+    match record.form["data"]:
+        case {"additional_kwargs": {"replaces": replaces, "session_id": _}}:
+            # A fact's place in its chain stays, or the one before it would stand again beside the one after.
+            data["additional_kwargs"] = {"replaces": replaces}
+        case {"tool_call_id": _}:
+            data["tool_call_id"] = ""
+    return Record(
+        record.id, record.time, form={"type": record.role, "data": data}, thread=record.thread, erased=True
+    )
+
+
+def _redacted(record: Record, change: Change, spares_media: bool = True) -> Record | None:
+    whole = record.whole_form
+    form, metadata = changed_form(whole, change, spares_media), changed_data(record.metadata, change)
+    if form is whole and metadata == record.metadata:
+        return None
+    is_redacted = record.redacted or form is not whole
+    request = _unhashed(record.request)
+    return replace(record, form=form, stored=None, metadata=metadata, redacted=is_redacted, request=request)
+
+
+def _first_in(record: Record, text: Text) -> str | None:
+    found: list[str] = []
+
+    def look(value: str) -> str:
+        if not found and (around := text.around(value)):
+            found.append(around)
+        return value
+
+    _redacted(record, look, text.spares_media)
+    return found[0] if found else None
+
+
+def _erasing_quotes_of(texts: list[str]) -> Change:
+    """Erases any text that shares a stretch with one of `texts`, or is a part of one."""
+    texts = [" ".join(text.split()) for text in texts if text.strip()]
+    short = [text for text in texts if len(text) < QUOTE_CHARS]
+    pieces = {piece for text in texts for piece in islice(_stretches(text), 0, None, QUOTE_CHARS // 3)}
+
+    def change(value: str) -> str:
+        plain = " ".join(value.split())
+        is_part = len(plain) >= QUOTE_CHARS // 3 and any(plain in text for text in texts)
+        is_quote = is_part or any(text in plain for text in short) or not pieces.isdisjoint(_stretches(plain))
+        return ERASED if is_quote else value
+
+    return change
+
+
+def _stretches(text: str) -> Iterator[str]:
+    return (text[start : start + QUOTE_CHARS] for start in range(len(text) - QUOTE_CHARS + 1))
+
+
+def _quotes(record: Record) -> bool:
+    if record.state or record.erased:
+        return False
+    names = [record.name] if record.role == "tool" else [call.get("name") for call in _calls(record)]
+    return any(name in QUOTING_TOOLS for name in names)
+
+
+def _calls(record: Record) -> list[dict[str, Any]]:
+    data = record.form["data"]
+    calls = [*(data.get("tool_calls") or ()), *(data.get("invalid_tool_calls") or ())]
+    return [call for call in calls if isinstance(call, dict)]
+
+
+def _likeness(record: Record) -> object:
+    calls = [(call.get("name"), call.get("args")) for call in _calls(record)]
+    return record.role, record.stored or record.form["data"]["content"], calls
+
+
+def _read(log: Log, name: str) -> str:
+    return (log.get_content(name) or b"").decode(errors="replace")
