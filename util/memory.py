@@ -199,7 +199,7 @@ class Memory:
         window, state = self.preview(recall=False), self._history.state()
         usage = state.usage
         spent = usage.input, usage.output, usage.cached, usage.summary_input, usage.summary_output
-        return Stats(dict(state.counts), *spent, window)
+        return Stats(dict(state.counts), *spent, window, usage.cost)
 
     @property
     def system(self) -> str:

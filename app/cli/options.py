@@ -45,10 +45,19 @@ STORE_OPTIONS = [
     click.option("--location", metavar="FOLDER_OR_URL", help="The folder or the database that holds them."),
     click.option("--user", metavar="NAME", help="A separate set of sessions and facts, such as work."),
 ]
-MODEL_OPTIONS = [
+SERVER_OPTIONS = [
     click.option("-m", "--model", metavar="NAME", help="NAME, PROVIDER:NAME, local, or local:PATH_OR_REPO."),
     click.option("--base-url", metavar="URL", help="An OpenAI-compatible endpoint."),
+]
+MODEL_OPTIONS = [
+    *SERVER_OPTIONS,
     click.option("--context-window", metavar="N", help="The model's window, in tokens."),
+    click.option("--temperature", metavar="X", help="How freely the model chooses its words, from 0 to 2."),
+    click.option("--max-tokens", metavar="N", help="The most tokens in one reply."),
+    click.option("--reasoning", metavar="LEVEL", help="How hard the model thinks: none, low, medium, high."),
+    click.option(
+        "--option", "options", metavar="KEY=VALUE", multiple=True, help="Another field for each request."
+    ),
 ]
 SESSION_OPTIONS = [
     *STORE_OPTIONS,
@@ -68,6 +77,7 @@ TALK_OPTIONS = [
     click.option("-r", "--resume", "pick", is_flag=True, help="Choose a session to go on with."),
     click.option("--private", is_flag=True, default=None, help="Read no memory, and store nothing."),
     click.option("--system", metavar="TEXT", help="The session's system prompt."),
+    click.option("--role", metavar="NAME_OR_FILE", help="The same, from a file or by a role's name."),
     click.option(
         "-f",
         "--file",

@@ -78,6 +78,7 @@ class CompatibleChat(ChatOpenAI):
                 message, map(_flat, choice["message"].get("tool_calls") or ()), choice.get("finish_reason")
             )
             _count_cached_tokens(message, body.get("usage"))
+            generation.generation_info = (generation.generation_info or {}) | _cost(body.get("usage"))
         return result
 
     def _convert_chunk_to_generation_chunk(
@@ -102,6 +103,7 @@ class CompatibleChat(ChatOpenAI):
             _count_cached_tokens(message, chunk["usage"])
             if chunk["usage"] and not chunk.get("choices"):
                 generation.generation_info = {IS_TOTAL: True}
+            generation.generation_info = (generation.generation_info or {}) | _cost(chunk["usage"])
         return generation
 
     # Each of these four asks again for as long as the server's refusals say how it wants to be asked.
@@ -217,6 +219,17 @@ def _shorten_call_ids(messages: list[dict[str, Any]]) -> None:
             call["id"] = short_id(call["id"])
         if "tool_call_id" in message:
             message["tool_call_id"] = short_id(message["tool_call_id"])
+
+
+def _cost(usage: dict[str, Any] | None) -> dict[str, float]:
+    """The reply's price in US dollars, as OpenRouter, DeepInfra, Perplexity or xAI gives it."""
+    usage = usage or {}
+    cost = usage.get("cost", usage.get("estimated_cost"))
+    if isinstance(cost, dict):
+        cost = cost.get("total_cost")
+    if cost is None and isinstance(ticks := usage.get("cost_in_usd_ticks"), int):
+        cost = ticks / 10**10
+    return {"cost": float(cost)} if isinstance(cost, int | float) and 0 <= cost < 10**9 else {}
 
 
 def _count_cached_tokens(message: AIMessage, usage: dict[str, Any] | None) -> None:

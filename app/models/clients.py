@@ -62,7 +62,11 @@ def make_clients(endpoint: Endpoint) -> tuple[openai.OpenAI, openai.AsyncOpenAI]
         raise UsageError(
             f"The proxy settings can't be used ({cause}). Check HTTPS_PROXY and ALL_PROXY."
         ) from None
-    silence = NEARBY_SILENCE_SECONDS if is_nearby(endpoint) else SILENCE_SECONDS
+    silence = (
+        NEARBY_SILENCE_SECONDS
+        if endpoint.is_nearby or (endpoint.preset and endpoint.preset.self_hosted)
+        else SILENCE_SECONDS
+    )
     options: dict[str, Any] = {
         "base_url": url,
         "default_query": dict(parse_qsl(query, keep_blank_values=True)),
@@ -103,17 +107,6 @@ def _proxy_options(url: str) -> dict[str, Any]:
     if proxy:
         proxy = re.sub("^socks://", "socks5://", proxy) if "://" in proxy else f"http://{proxy}"
     return {"trust_env": False, "proxy": proxy or None}
-
-
-def is_nearby(endpoint: Endpoint) -> bool:
-    """Whether this looks like a server that the user runs."""
-    if endpoint.preset:
-        return endpoint.preset.self_hosted
-    host = urlsplit(endpoint.base_url or "").hostname or ""
-    try:
-        return not ipaddress.ip_address(host).is_global
-    except ValueError:
-        return "." not in host or host.endswith((".localhost", ".local", ".lan", ".internal"))
 
 
 def _is_loopback(url: str) -> bool:

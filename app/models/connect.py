@@ -11,8 +11,11 @@ from pydantic import SecretStr
 from longtalk.app.models.chat import CompatibleChat
 from longtalk.app.models.clients import make_clients
 from longtalk.app.models.dialects import dialect_of
-from longtalk.app.models.endpoint import Endpoint, resolve, unused_key_advice
-from longtalk.app.models.probe import Abilities, ask_abilities, only_model
+from longtalk.app.models.endpoint import Endpoint
+from longtalk.app.models.listing import only_model
+from longtalk.app.models.options import with_options
+from longtalk.app.models.probe import Abilities, ask_abilities
+from longtalk.app.models.resolving import resolve, unused_key_advice
 from longtalk.app.settings import load_settings
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import UsageError
@@ -23,7 +26,7 @@ EMBEDDING_BATCH = 10
 RAISE_NUM_CTX = "To raise that, start it with OLLAMA_CONTEXT_LENGTH, or set num_ctx in a Modelfile."
 
 
-def connect(endpoint: Endpoint, context_window: int | None = None) -> BaseChatModel:
+def connect(endpoint: Endpoint, context_window: int | None = None) -> CompatibleChat:
     """A model whose `profile` holds `tool_calling` and, if it can be found, `max_input_tokens`.
 
     A given `context_window` is believed over what earlier runs learned, and over any server but Ollama.
@@ -49,7 +52,7 @@ def connect_as_configured() -> BaseChatModel:
         _warn_once(endpoint.announcement)
     if advice := unused_key_advice(settings, endpoint):
         _warn_once(advice)
-    return connect(endpoint, settings.context_window)
+    return with_options(connect(endpoint, settings.context_window), settings.options)
 
 
 def connect_embeddings(endpoint: Endpoint, name: str) -> Embeddings:
@@ -73,11 +76,12 @@ def connect_embeddings(endpoint: Endpoint, name: str) -> Embeddings:
     )
 
 
-def _connect_embedded(endpoint: Endpoint, context_window: int | None) -> BaseChatModel:
+def _connect_embedded(endpoint: Endpoint, context_window: int | None) -> CompatibleChat:
     from longtalk.app.models.embedded import serve
 
     server = serve(endpoint.model, context_window)
     model = _make_model(replace(endpoint, model=server.name, base_url=server.base_url, key=server.api_key))
+    model.dialect = replace(model.dialect, reasoning_switch="template")
     model.max_tokens = server.max_reply
     skills = {"knows_chinese": server.knows_chinese, "can_summarise": server.can_summarise}
     model.metadata = (model.metadata or {}) | skills

@@ -12,18 +12,12 @@ from typing import Any
 
 import openai
 
-from longtalk.app.models.clients import is_nearby
 from longtalk.app.models.endpoint import OPENAI, Endpoint, is_ollama_cloud
 from longtalk.util._base.logging import logger
-from longtalk.util._base.secrets import mask_secrets
-from longtalk.util.errors import UsageError
-from longtalk.util.llm.failures import explain
 
 PROBE_SECONDS = 3
-LIST_SECONDS = 15
 LOAD_SECONDS = 300
 SMALLEST_DEFAULT = 4096  # tokens, in Ollama and in LM Studio
-_LISTED_MODELS = 20
 
 
 @dataclass(frozen=True)
@@ -33,29 +27,6 @@ class Abilities:
     cuts_silently: bool = False  # the window is certain, and no error would tell of a request beyond it
 
 
-def only_model(client: openai.OpenAI, endpoint: Endpoint) -> str:
-    """The name of the server's one chat model."""
-    try:
-        listing = client.get("models", cast_to=object, options={"timeout": LIST_SECONDS})
-    except openai.NotFoundError:
-        listing = None
-    except (openai.APIError, ValueError) as error:
-        # There is no model yet from which `explain` could learn the key.
-        failure = explain(error, None)
-        raise type(failure)(mask_secrets(str(failure), [client.api_key])) from None
-    names = [str(entry.get("id")) for entry in _objects(listing, "data")]
-    names = [name for name in names if name.isprintable() and "embed" not in name.lower()]
-    if len(names) == 1:
-        return names[0]
-    if not names:
-        raise UsageError(
-            f"{endpoint.label} lists no model. Check the URL (most end in /v1), or name one with --model."
-        )
-    more = f" and {len(names) - _LISTED_MODELS} more" if len(names) > _LISTED_MODELS else ""
-    shown = ", ".join(sorted(names)[:_LISTED_MODELS])
-    raise UsageError(f"{endpoint.label} has several models. Choose one with --model: {shown}{more}.")
-
-
 def ask_abilities(client: openai.OpenAI, endpoint: Endpoint, model: str) -> Abilities:
     """What the server will say; a failure here is left for the first real request to report."""
     if endpoint.preset and not endpoint.preset.self_hosted:
@@ -63,7 +34,7 @@ def ask_abilities(client: openai.OpenAI, endpoint: Endpoint, model: str) -> Abil
     if endpoint.provider != OPENAI:
         readers = [_READERS[endpoint.provider]]
     else:
-        readers = list(_READERS.values()) if is_nearby(endpoint) else [_vllm]
+        readers = list(_READERS.values()) if endpoint.is_nearby else [_vllm]
     try:
         return next(filter(None, (read(client, model) for read in readers)), Abilities())
     except openai.APIConnectionError:
@@ -71,23 +42,23 @@ def ask_abilities(client: openai.OpenAI, endpoint: Endpoint, model: str) -> Abil
 
 
 def _vllm(client: openai.OpenAI, model: str) -> Abilities | None:
-    for entry in _objects(_ask(client, "models"), "data"):
-        if entry.get("id") == model and (window := _size(entry, "max_model_len")):
+    for entry in objects_at(_ask(client, "models"), "data"):
+        if entry.get("id") == model and (window := size_at(entry, "max_model_len")):
             return Abilities(window)
     return None
 
 
 def _llamacpp(client: openai.OpenAI, model: str) -> Abilities | None:
-    window = _size(_ask(client, _beside_v1(client, "props")), "default_generation_settings", "n_ctx")
+    window = size_at(_ask(client, _beside_v1(client, "props")), "default_generation_settings", "n_ctx")
     return Abilities(window) if window else None
 
 
 def _lmstudio(client: openai.OpenAI, model: str) -> Abilities | None:
     def find() -> tuple[dict[str, Any] | None, int | None]:
-        for entry in _objects(_ask(client, _beside_v1(client, "api/v1/models")), "models"):
-            for instance in _objects(entry, "loaded_instances"):
+        for entry in objects_at(_ask(client, _beside_v1(client, "api/v1/models")), "models"):
+            for instance in objects_at(entry, "loaded_instances"):
                 if model in (entry.get("key"), instance.get("id")):
-                    return entry, _size(instance, "config", "context_length")
+                    return entry, size_at(instance, "config", "context_length")
             if model == entry.get("key"):
                 return entry, None
         return None, None
@@ -96,7 +67,7 @@ def _lmstudio(client: openai.OpenAI, model: str) -> Abilities | None:
     if entry and not window:
         # A completion loads the model as a chat would. One loaded by the route for that is never unloaded.
         _load(client, model, "completions", {"prompt": "Hi", "max_tokens": 1})
-        window = find()[1] or min(SMALLEST_DEFAULT, _size(entry, "max_context_length") or SMALLEST_DEFAULT)
+        window = find()[1] or min(SMALLEST_DEFAULT, size_at(entry, "max_context_length") or SMALLEST_DEFAULT)
     return Abilities(window) if entry else None
 
 
@@ -108,7 +79,7 @@ def _ollama(client: openai.OpenAI, model: str) -> Abilities | None:
     capabilities = _dig(card, "capabilities")
     uses_tools = "tools" in capabilities if isinstance(capabilities, list) else None
     family = _dig(card, "model_info", "general.architecture")
-    trained = _size(card, "model_info", f"{family}.context_length")
+    trained = size_at(card, "model_info", f"{family}.context_length")
     if is_ollama_cloud(model) or _dig(card, "remote_host"):  # it runs elsewhere, at its full size
         return Abilities(trained, uses_tools)
 
@@ -127,8 +98,8 @@ def _ollama(client: openai.OpenAI, model: str) -> Abilities | None:
 
 def _loaded_window(running: object, model: str) -> int | None:
     names = model.lower(), f"{model.lower()}:latest"
-    entries = (entry for entry in _objects(running, "models") if str(entry.get("name")).lower() in names)
-    return _size(next(entries, None), "context_length")
+    entries = (entry for entry in objects_at(running, "models") if str(entry.get("name")).lower() in names)
+    return size_at(next(entries, None), "context_length")
 
 
 def _load(client: openai.OpenAI, model: str, url: str, body: dict[str, object]) -> None:
@@ -165,11 +136,11 @@ def _dig(value: object, *keys: str) -> object:
     return value
 
 
-def _size(value: object, *keys: str) -> int | None:
+def size_at(value: object, *keys: str) -> int | None:
     size = _dig(value, *keys)
     return size if isinstance(size, int) and size > 0 else None
 
 
-def _objects(value: object, key: str) -> list[dict[str, Any]]:
+def objects_at(value: object, key: str) -> list[dict[str, Any]]:
     items = _dig(value, key)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

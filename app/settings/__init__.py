@@ -1,10 +1,12 @@
 """The settings in force: flags, then the environment, then `.env`, then `config.toml`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from longtalk.app.settings.places import GivenValue, read_entries
+from longtalk.app.settings.options import NAMED, overlaid, read_option, read_options, show_option
+from longtalk.app.settings.places import GivenValue, Place, read_entries
+from longtalk.app.settings.roles import read_role
 from longtalk.app.settings.values import PARSERS
 from longtalk.util._base.secrets import mask_key, mask_url
 from longtalk.util.errors import UsageError
@@ -22,7 +24,8 @@ class Settings:
     user: str | None = None
     private: bool = False
     session: str | None = None
-    system: str | None = None
+    system: str | None = None  # given as text, or by a role
+    role: str | None = None
     model: str | None = None
     base_url: str | None = None
     strategy: "Strategy" = "auto"
@@ -34,6 +37,8 @@ class Settings:
     summary_model: str | None = None
     embeddings: str | None = None
     clip_chars: int = 10_000
+    # For the model: temperature, max_tokens, reasoning, and any other field of a request.
+    options: Mapping[str, Any] = field(default_factory=dict)
     # Everything that was set, keys and overridden values included, strongest first.
     entries: tuple[GivenValue, ...] = field(default=(), compare=False)
 
@@ -41,7 +46,13 @@ class Settings:
     def sources(self) -> dict[str, str]:
         """Where each setting came from."""
         given = {entry.name: entry.source for entry in reversed(self.entries)}
+        if self.role:
+            given["system"] = given["role"]
         return {name: given.get(name, "default") for name in PARSERS}
+
+    def options_given(self, place: Place) -> dict[str, Any]:
+        """The model's options from one place, with None for those that it unsets."""
+        return {name: value for entry, name, value in _options(self.entries) if entry.place is place}
 
     def __repr__(self) -> str:
         return f"Settings({', '.join(f'{name}={_show(getattr(self, name))!r}' for name in PARSERS)})"
@@ -54,14 +65,38 @@ def load_settings(flags: Mapping[str, object]) -> Settings:
     for entry in entries:
         if entry.name in PARSERS and entry.name not in values:
             values[entry.name] = _parse(entry)
-    return Settings(**values, entries=entries)
+    prompts = [entry for entry in entries if entry.name in ("system", "role")]
+    if len({entry.name for entry in prompts if entry.place is prompts[0].place}) > 1:
+        raise UsageError(
+            f"{prompts[0].source} and {prompts[1].source} each give the system prompt. Keep one."
+        )
+    if prompts and prompts[0].name == "role":
+        values["system"] = read_role(prompts[0])
+    else:
+        values["role"] = None
+    options = overlaid({}, {name: value for _, name, value in _options(entries)})
+    return Settings(**values, options=options, entries=entries)
 
 
 def describe(settings: Settings) -> list[tuple[str, str, str]]:
     """Name, value and source of each setting and each key found, safe to print."""
     rows = [(name, _show(getattr(settings, name)), source) for name, source in settings.sources.items()]
+    options = dict.fromkeys(NAMED, ("", "default")) | {
+        name: ("" if value is None else _show(show_option(name, value)), entry.source)
+        for entry, name, value in _options(settings.entries)
+    }
+    rows += [(name, value, source) for name, (value, source) in options.items()]
     keys = [entry for entry in settings.entries if entry.name == "api_key"]
     return rows + [(key.name, mask_key(str(key.value)), key.source) for key in keys]
+
+
+def _options(entries: Sequence[GivenValue]) -> Iterator[tuple[GivenValue, str, Any]]:
+    """Each of the model's options with its entry, weakest first."""
+    for entry in reversed(entries):
+        if entry.name == "options":
+            yield from ((entry, *pair) for pair in read_options(entry.value, entry.source).items())
+        elif entry.name in NAMED:
+            yield entry, *read_option(entry.name, entry.value, entry.source)
 
 
 def _parse(entry: GivenValue) -> object:

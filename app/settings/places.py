@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
+from longtalk.app.settings.options import NAMED
 from longtalk.app.settings.presets import PRESETS
 from longtalk.app.settings.values import PARSERS
 from longtalk.util._base.encoding import decode
@@ -19,7 +20,7 @@ from longtalk.util.errors import FormatError, UsageError
 LARGEST_FILE_BYTES = 1024 * 1024
 
 _NEGATIONS = {"no_stream": "stream", "no_tools": "tools"}
-_OPTIONS = [*PARSERS, *_NEGATIONS]
+_OPTIONS = [*PARSERS, *_NEGATIONS, *NAMED, "options"]
 # Variable to option, strongest first.
 _VARIABLES = {
     **{f"LONGTALK_{option.upper()}": option for option in _OPTIONS},
@@ -80,9 +81,9 @@ def read_entries(flags: Mapping[str, object]) -> tuple[GivenValue, ...]:
 def _from_flags(flags: Mapping[str, object]) -> Iterator[GivenValue]:
     for option in _OPTIONS:
         value = flags.get(option)
-        if value is None or (value is False and option in _NEGATIONS):
+        if value is None or value == () or (value is False and option in _NEGATIONS):
             continue
-        flag = ("--no-" if value is False else "--") + option.replace("_", "-")
+        flag = ("--no-" if value is False else "--") + option.replace("_", "-").replace("options", "option")
         yield GivenValue(option, value, Place.FLAGS, flag)
 
 
@@ -97,7 +98,7 @@ def _from_variables(
 def _read_dotenv() -> dict[str, str]:
     """It often belongs to another program, so a fault in it is only a warning."""
     try:
-        text = _read_text(Path(".env"))
+        text = read_text(Path(".env"))
     except UsageError as error:
         logger.warning("Skipped .env. %s", error)
         return {}
@@ -123,7 +124,7 @@ def _read_dotenv() -> dict[str, str]:
 
 
 def _from_config(path: Path) -> Iterator[GivenValue]:
-    text = _read_text(path)
+    text = read_text(path)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -131,8 +132,13 @@ def _from_config(path: Path) -> Iterator[GivenValue]:
     known = [*_OPTIONS, "api_key"]
     for key, value in table.items():
         option = key.lower().replace("-", "_")
-        if isinstance(value, dict):
+        option = "options" if option == "option" else option
+        if isinstance(value, dict) and option != "options":
             raise UsageError(f"{path} has the section {key!r}. Put every setting at the top level.")
+        if option == "options" and isinstance(value, dict) and (lost := value.keys() & {*PARSERS} - {"user"}):
+            raise UsageError(
+                f"{path} has the setting {min(lost)!r} under [options]. Move it above that line."
+            )
         if option not in known:
             nearest = difflib.get_close_matches(option, known, n=1, cutoff=0)[0]
             raise UsageError(f"{path} has the unknown setting {key!r}. Did you mean {nearest!r}?")
@@ -140,14 +146,16 @@ def _from_config(path: Path) -> Iterator[GivenValue]:
             yield GivenValue(option, value, Place.CONFIG, key)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path, pipes: bool = False) -> str:
     """Empty if there is no such file; a virtual environment, for one, is often called .env."""
     try:
-        if not path.is_file():
+        if not (path.is_file() or (pipes and path.is_fifo())):
             return ""
-        if path.stat().st_size > LARGEST_FILE_BYTES:
-            raise UsageError(f"{path} is over 1 MB. Keep only settings in it.")
-        return decode(path.read_bytes(), str(path)).replace("\r", "\n")
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE_BYTES + 1)
+        if len(data) > LARGEST_FILE_BYTES:
+            raise UsageError(f"{path} is over 1 MB. Keep only settings or a prompt in it.")
+        return decode(data, str(path)).replace("\r", "\n")
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}. Check its permissions.") from None
     except FormatError as error:

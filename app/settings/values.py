@@ -27,7 +27,7 @@ def _location(value: object) -> str:
     return os.path.expanduser(_name(value))  # noqa: PTH111
 
 
-def _count(value: object) -> int:
+def read_count(value: object) -> int:
     digits = str(value).strip()
     if not re.fullmatch(r"[1-9][0-9]{0,11}|[1-9][0-9]{0,2}([,_][0-9]{3}){1,3}", digits):
         raise ValueError("a whole number above 0")
@@ -58,15 +58,16 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "private": _switch,
     "session": _text,
     "system": _text,
+    "role": _name,
     "model": _name,
     "base_url": _name,
     "strategy": _one_of("trim", "summarize", "retrieve", "auto"),
-    "budget": _count,
-    "context_window": _count,
-    "max_messages": _count,
+    "budget": read_count,
+    "context_window": read_count,
+    "max_messages": read_count,
     "stream": _switch,
     "tools": _switch,
     "summary_model": _name,
     "embeddings": _name,
-    "clip_chars": _count,
+    "clip_chars": read_count,
 }

@@ -121,7 +121,14 @@ def _spend(usage: Usage, record: Record) -> Usage:
         output=usage.output + _number(reported, "output_tokens"),
         cached=usage.cached + _number(reported, "input_token_details", "cache_read"),
         scale=scale,
+        cost=usage.cost + reported_cost(record.form["data"].get("response_metadata")),
     )
+
+
+def reported_cost(response_metadata: object) -> float:
+    """The price of a reply in US dollars, or 0 if its server named none."""
+    cost = response_metadata.get("cost") if isinstance(response_metadata, dict) else None
+    return cost if isinstance(cost, int | float) and 0 < cost < 10**9 else 0.0
 
 
 def _number(value: Any, *path: str) -> int:

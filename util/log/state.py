@@ -35,6 +35,7 @@ class Usage:
     summary_input: int = 0
     summary_output: int = 0
     scale: float = 1.0  # reported tokens for each one estimated, in the latest request
+    cost: float = 0.0  # US dollars, for turns and summaries
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from longtalk.util.llm.failures import explaining, finish_reason, learn_limit
 from longtalk.util.llm.limits import FITS_EVERY_MODEL, context_window
 from longtalk.util.llm.models import Model
 from longtalk.util.llm.reasoning import split_thinking
+from longtalk.util.log.reading import reported_cost
 from longtalk.util.log.records import Record
 from longtalk.util.log.state import State, Summary
 from longtalk.util.window.adapt import flattened
@@ -98,6 +99,7 @@ class Summariser:
 
     def __post_init__(self) -> None:
         self._spent: Counter[str] = Counter()  # tokens that the session's usage doesn't hold yet
+        self._costs: list[float] = []  # and their prices
         window = context_window(self.model)
         self.limit = min(self.limit, LARGEST_REQUEST, int(window * 0.7) if window else self.limit)
 
@@ -196,7 +198,9 @@ class Summariser:
                 state.usage,
                 summary_input=state.usage.summary_input + self._spent.pop("input_tokens", 0),
                 summary_output=state.usage.summary_output + self._spent.pop("output_tokens", 0),
+                cost=state.usage.cost + sum(self._costs),
             )
+            self._costs.clear()
             # If messages were hidden or erased while the model wrote, its summary may tell of them.
             is_current = (state.summary, state.short_summary) == (before.summary, before.short_summary)
             is_current = is_current and not _has_hidden_since(self.history, before.last_id)
@@ -229,6 +233,7 @@ class Summariser:
             raise ModelError(f"The summary model failed: {error}") from error
         usage = getattr(reply, "usage_metadata", None) or {}
         self._spent.update({name: usage.get(name, 0) for name in ("input_tokens", "output_tokens")})
+        self._costs.append(reported_cost(getattr(reply, "response_metadata", None)))
         text = self._accepted(reply, "" if focus else summary.text, size)
         return replace(_extended(summary, text, records[:taken]), size=size), taken
 

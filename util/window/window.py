@@ -134,6 +134,7 @@ class Stats:
         summary_input_tokens: What was read to write summaries.
         summary_output_tokens: What was written for them.
         window: The window as it stands, without excerpts.
+        cost: In US dollars, for turns and summaries, as far as the server gave its prices.
     """
 
     messages: dict[str, int]
@@ -143,3 +144,4 @@ class Stats:
     summary_input_tokens: int
     summary_output_tokens: int
     window: Window
+    cost: float = 0.0

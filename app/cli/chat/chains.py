@@ -67,7 +67,7 @@ class Recipe:
             strategy=settings.strategy,
             budget=self.budget,
             max_messages=settings.max_messages,
-            summary_model=models.summary,
+            summary_model=self.models.summariser(),
             embeddings=models.embeddings,
             shared_pins=self.pins,
             clip_chars=settings.clip_chars,

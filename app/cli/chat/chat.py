@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from longtalk import LongtalkError, StorageError, UsageError
 from longtalk.app.cli.chat.attachments import compose, describe_portion, read_attachments
 from longtalk.app.cli.chat.chains import Recipe
+from longtalk.app.cli.chat.model_choice import configured_choice, kept_choice, switched_choice
 from longtalk.app.cli.chat.models import Models
 from longtalk.app.cli.chat.trust import Trust
 from longtalk.app.cli.sessions import Sessions, confirm
@@ -44,9 +45,9 @@ class Chat:
         self.confirm: Callable[[str], bool] = _confirm_in_terminal
         self._warned: set[str] = set()
         self._unanswered: HumanMessage | None = None
-        self._use(Models(settings))
-        self.open(session_id)
-        if settings.sources["system"] == "--system":
+        self._trust = Trust(settings, lambda question: self.confirm(question))
+        self.open(session_id, is_first=True)
+        if settings.sources["system"] in ("--system", "--role"):
             self._system = settings.system
 
     @cached_property
@@ -131,24 +132,48 @@ class Chat:
 
     def check_access(self) -> None:
         """Before sending or adding text: check that the model is there, and may have the session."""
-        origin = self._trust.admit(read_state(self.log))
+        state = read_state(self.log)
+        origin = self._trust.admit(state)
         with self.screen.waiting("Loading the model…"):
             self.models.get()
-        self.history.set_state(origin=origin)
+        self._use(self.models)  # the server may have chosen the model
+        self.history.set_state(origin=origin, client=state.client | self.models.choice.to_client())
 
-    def open(self, session_id: str) -> None:
-        self.log = self.sessions.backend.log(session_id)
-        # The configured prompt is for sessions that have none. Only the flag replaces one, in the first.
-        state = read_state(self.log)
+    def load_in_background(self) -> None:
+        if self._trust.knows_server:
+            self.models.load_in_background()
+
+    def open(self, session_id: str, is_first: bool = False) -> None:
+        """A session that keeps no model goes on with the present one. Flags are for the first session."""
+        log = self.sessions.backend.log(session_id)
+        state = read_state(log)
+        if kept := kept_choice(self.settings, state.client, self._trust, heed_flags=is_first):
+            self._use(
+                self.models if not is_first and kept == self.models.choice else Models(self.settings, kept)
+            )
+        elif is_first:
+            self._use(Models(self.settings, configured_choice(self.settings)))
+        self.log = log
+        # The configured prompt is for sessions that have none. Only a flag replaces one.
         self._system = None if state.system or state.lead else self.settings.system
         self._built: tuple[Recipe, Chain] | None = None
         vars(self).pop("history", None)
 
     def switch_model(self, name: str) -> None:
-        models = Models(self.settings, name)
+        choice = switched_choice(self.settings, self.models.choice, name)
+        if choice.from_session:
+            self._trust.admit_server()
+        models = Models(self.settings, choice)
         with self.screen.waiting("Loading the model…"):
             models.get()
         self._use(models)
+        if self.log.stamp():
+            self.check_access()  # which makes the session keep it
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        self._use(self.models.with_options(options))
+        if self.log.stamp():
+            self.check_access()
 
     def set_system(self, prompt: str) -> None:
         """An empty prompt brings back the default."""
@@ -159,11 +184,11 @@ class Chat:
 
     def _use(self, models: Models) -> None:
         self.models = models
-        self._trust = Trust(models.endpoints, lambda question: self.confirm(question))
-        self._built = None
+        self._trust.turn_to(models.endpoints, models.choice.from_session)
 
     def _recipe(self, question: str = "") -> Recipe:
         """`question` is the text that is about to be sent, which may need a larger budget."""
+        self._trust.admit_server()
         has_pins = not (self.settings.private or self.settings.user)
         pins = self._trust.shared_pins() if has_pins else []
         with self.screen.waiting("Loading the model…") if not self.models.ready else nullcontext():

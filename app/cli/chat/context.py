@@ -67,6 +67,10 @@ def show_stats(screen: Screen, stats: Stats) -> None:
         f"{stats.cached_tokens:,} cached"
     )
     screen.line(f"Summaries  {stats.summary_input_tokens:,} input, {stats.summary_output_tokens:,} output")
+    if stats.cost:
+        screen.line(
+            f"Cost       ${stats.cost:,.{4 if stats.cost >= 0.001 else 6}f}, as the server reported it"
+        )
     screen.line(
         f"Window     {window.tokens / window.budget:.0%} full: {window}".replace(". ", ".\n" + " " * 11, 1)
     )

@@ -62,7 +62,7 @@ def _chat_in_terminal(chat: Chat) -> int:
     with keyboard.holding():
         screen.note("longtalk. /help lists the commands; Ctrl-D quits.")
         replay(screen, chat.log)
-        chat.models.load_in_background()
+        chat.load_in_background()
         while True:
             try:
                 try:

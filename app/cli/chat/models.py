@@ -1,61 +1,78 @@
-"""The models that a chat uses, loaded while the user types."""
+"""The models that a chat uses, loaded while the user types, and what a session keeps of them."""
 
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from longtalk.app.models.endpoint import EMBEDDED, resolve, unused_key_advice
+from longtalk import LongtalkError
+from longtalk.app.cli.chat.model_choice import ModelChoice
+from longtalk.app.models.endpoint import EMBEDDED, Endpoint
 from longtalk.app.settings import Settings
-from longtalk.util._base.logging import logger
-from longtalk.util.errors import LongtalkError
+from longtalk.util.internal import logger
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
-    from langchain_core.language_models import BaseChatModel
+
+    from longtalk.app.models.chat import CompatibleChat
+
+
+# These would cut a summary short, or garble it.
+_OPTIONS_OF_ANSWERS = ("max_tokens", "temperature", "stop", "response_format", "tool_choice", "logit_bias")
 
 
 class Loaded(NamedTuple):
-    chat: "BaseChatModel"
-    summary: "BaseChatModel | None"
+    chat: "CompatibleChat"
+    summary: "CompatibleChat | None"  # the --summary-model
     embeddings: "Embeddings | None"
 
 
 class Models:
-    """`name` is a model chosen in the chat, in place of the configured one."""
+    """The models of one choice. None is loaded, and no server is asked anything, until it is needed."""
 
-    def __init__(self, settings: Settings, name: str | None = None) -> None:
+    def __init__(self, settings: Settings, choice: ModelChoice) -> None:
         self._settings = settings
-        self._window = None if name else settings.context_window
-        self._chat = resolve(settings, name)
-        if not name and (advice := unused_key_advice(settings, self._chat)):
-            logger.warning("%s", advice)
-        self._summary = resolve(settings, settings.summary_model) if settings.summary_model else None
-        # Vectors are tied to their model, so /model doesn't move the embeddings.
-        self._embedding = resolve(settings) if settings.embeddings not in (None, EMBEDDED) else None
-        self.endpoints = list(filter(None, (self._chat, self._summary, self._embedding)))
-        self._loading: Future[Loaded] | None = None
-        self._loaded: Loaded | None = None
+        self.choice = choice
+        self._loading: Future[None] | None = None
+        self._connected: Loaded | None = None
+        self._loaded: Loaded | None = None  # the same, with the options
 
     @property
     def label(self) -> str:
-        name = self._loaded and getattr(self._loaded.chat, "model_name", None)
-        return str(name or self._chat.model or self._chat.label)
+        return (
+            self._connected.chat.model_name
+            if self._connected
+            else self.choice.chat.model or self.choice.chat.label
+        )
 
     @property
     def full_label(self) -> str:
-        return self._chat.label_for(self._loaded and self._loaded.chat)
+        return self.choice.chat.label_for(self._connected and self._connected.chat)
 
     @property
     def ready(self) -> bool:
-        return self._loaded is not None
+        return self._connected is not None
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        """The chat's comes first."""
+        return list(filter(None, (self.choice.chat, self.choice.summary, self.choice.embedding)))
+
+    def with_options(self, options: Mapping[str, Any]) -> "Models":
+        """The same models, which need not be connected again."""
+        other = Models(self._settings, replace(self.choice, options=options))
+        other._connected = self._connected
+        return other
 
     def load_in_background(self) -> None:
-        loading = self._loading = Future[Loaded]()
+        loading = self._loading = Future[None]()
 
         def load() -> None:
             try:
-                loading.set_result(self._load())
+                self._connected = self._connect()
+                loading.set_result(None)
             except LongtalkError as error:
                 logger.warning("%s", error)
                 loading.set_exception(error)
@@ -69,14 +86,33 @@ class Models:
             with suppress(LongtalkError):  # the cause may have been mended since, so it is tried again
                 self._loading.result()
             self._loading = None
-        return self._loaded or self._load()
+        connected = self._connected = self._connected or self._connect()
+        if self._loaded is None:
+            from longtalk.app.models.options import with_options
 
-    def _load(self) -> Loaded:
+            self._loaded = connected._replace(chat=with_options(connected.chat, self.choice.options))
+        return self._loaded
+
+    def summariser(self) -> "CompatibleChat":
+        """The model that writes summaries."""
+        loaded = self.get()
+        if loaded.summary or not self._connected:
+            return loaded.summary or loaded.chat
+        from longtalk.app.models.options import with_options
+
+        options = self.choice.options.items()
+        return with_options(
+            self._connected.chat, {name: value for name, value in options if name not in _OPTIONS_OF_ANSWERS}
+        )
+
+    def _connect(self) -> Loaded:
         from longtalk.app.models.connect import connect
 
-        chat = connect(self._chat, self._window)
-        self._loaded = Loaded(chat, connect(self._summary) if self._summary else None, self._embeddings())
-        return self._loaded
+        choice = self.choice
+        chat = connect(choice.chat, choice.window)
+        if not choice.chat.is_embedded:  # the server may have chosen the model
+            self.choice = replace(choice, chat=replace(choice.chat, model=chat.model_name))
+        return Loaded(chat, connect(choice.summary) if choice.summary else None, self._embeddings())
 
     def _embeddings(self) -> "Embeddings | None":
         from longtalk.app.models.connect import connect_embeddings
@@ -85,6 +121,5 @@ class Models:
             from longtalk.util.recall.embeddings import LocalEmbeddings
 
             return LocalEmbeddings()
-        return (
-            connect_embeddings(self._embedding, str(self._settings.embeddings)) if self._embedding else None
-        )
+        endpoint = self.choice.embedding
+        return connect_embeddings(endpoint, str(self._settings.embeddings)) if endpoint else None

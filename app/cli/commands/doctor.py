@@ -7,9 +7,10 @@ from longtalk.app.cli.line_files import always_pins
 from longtalk.app.cli.sessions import Sessions, print_json
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.cli.wording import counted
-from longtalk.app.models.endpoint import resolve, unused_key_advice
+from longtalk.app.models.resolving import resolve, unused_key_advice
 from longtalk.app.settings import Settings, describe
 from longtalk.app.settings.places import config_file
+from longtalk.app.settings.roles import roles_folder
 from longtalk.util._base.folders import data_folder, model_folder
 from longtalk.util.errors import LongtalkError, ModelError, RequestRefusedError, ToolsRefusedError
 from longtalk.util.llm.reasoning import split_thinking
@@ -26,6 +27,7 @@ def examine(screen: Screen, settings: Settings, as_json: bool) -> bool:
     """Print the findings, and return whether all is well."""
     paths = {
         "config": config_file(),
+        "roles": roles_folder(),
         "data": data_folder(),
         "pins": always_pins().path,
         "models": model_folder(),
@@ -62,6 +64,7 @@ def _check_storage(screen: Screen, settings: Settings) -> str:
 
 def _check_model(screen: Screen, settings: Settings) -> str:
     from longtalk.app.models.connect import connect
+    from longtalk.app.models.options import with_options
     from longtalk.util.llm.limits import budget_for, context_window
 
     endpoint = resolve(settings)
@@ -69,7 +72,7 @@ def _check_model(screen: Screen, settings: Settings) -> str:
         screen.warn(endpoint.announcement)
     if advice := unused_key_advice(settings, endpoint):
         screen.warn(advice)
-    model = connect(endpoint, settings.context_window)
+    model = with_options(connect(endpoint, settings.context_window), settings.options)
     began = time.monotonic()
     answer, tools = _ask_with_tools(model, settings)
     window = context_window(model)

@@ -40,6 +40,12 @@ def find_model(source: str | None) -> Path:
         ) from error
 
 
+def downloaded() -> list[str]:
+    """The repositories of which a model is on disk."""
+    folders = {path.parent.name for path in model_folder().glob("*--*/*.gguf")}
+    return sorted(name.replace("--", "/", 1) for name in folders)
+
+
 def _named(source: str) -> Path:
     path = Path(source)
     with suppress(RuntimeError):  # `~nobody` is just a path that doesn't exist.

@@ -13,7 +13,8 @@ import pytest
 
 from longtalk.app.models import configured_model
 from longtalk.app.models.connect import connect, connect_embeddings
-from longtalk.app.models.endpoint import Endpoint, resolve
+from longtalk.app.models.endpoint import Endpoint
+from longtalk.app.models.resolving import resolve
 from longtalk.app.settings import load_settings
 from longtalk.util.errors import ModelError, UsageError
 from tests.support.server import Failure, MockServer, embed

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from longtalk.app.models.endpoint import Endpoint, resolve, unused_key_advice
+from longtalk.app.models.endpoint import Endpoint
+from longtalk.app.models.resolving import resolve, unused_key_advice
 from longtalk.app.settings import load_settings
 from longtalk.app.settings.presets import PRESETS
 from longtalk.util.errors import UsageError

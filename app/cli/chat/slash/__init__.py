@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from longtalk import LongtalkError, UsageError
 from longtalk.app.cli.chat.chat import Chat
-from longtalk.app.cli.chat.slash import facts, sessions, setup, turns, window
+from longtalk.app.cli.chat.slash import facts, model_options, sessions, setup, turns, window
 
 KEYS = "Enter sends. Alt-Enter or Ctrl-J adds a line. Ctrl-X Ctrl-E opens your editor. Ctrl-C stops a reply."
 
@@ -60,6 +60,8 @@ def choices(chat: Chat, name: str, typed: str) -> list[str]:
     with suppress(LongtalkError, OSError, RuntimeError, ValueError):
         if name == "resume":
             return [each.id for each in chat.sessions.latest()]
+        if name == "set":
+            return model_options.choices(chat)
         if name in ("attach", "export"):
             folder = typed.removesuffix(os.path.basename(typed))  # noqa: PTH119
             paths = Path(folder).expanduser().iterdir()
@@ -93,6 +95,7 @@ COMMANDS = [
     Command("/clear", "Start afresh in this session", turns.clear),
     Command("/system [TEXT]", "Show or set the system prompt, or 'default'", setup.system),
     Command("/model [NAME]", "Show or change the model", setup.model),
+    Command("/set [NAME VALUE]", "Show or set a model option, or the role", model_options.set_option),
     Command("/attach PATH", "Add a file, a folder or a pattern to the next message", setup.attach),
     Command("/sessions", "List the latest sessions", sessions.list_latest),
     Command("/new", "Start another session", sessions.new),
