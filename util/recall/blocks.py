@@ -4,7 +4,7 @@ A block is a zlib stream of four parts:
 
     two 16-bit counts   of its passages, and of its distinct terms
     the passages        each field of `Passage`, as 32-bit integers
-    the terms           their checksums in ascending order, as 32-bit differences; then how often each
+    the terms           their codes in ascending order, as 32-bit differences; then how often each
                         occurs, in 16 bits
     the postings        for each term in turn, a byte for each occurrence: its passage's place in the block
 
@@ -24,6 +24,8 @@ MOST_POSTINGS = 32_000  # a turn rewrites its session's last block, so this boun
 MINUTES_A_DAY = 24 * 60
 
 _COUNTS = struct.Struct("<HH")
+_CODED = range(0x3000, 0xA000)  # kana, and the common Chinese characters
+_CHECKSUM = 2**31
 
 Integers = NDArray[np.int64]
 Words = NDArray[np.uint32]
@@ -77,6 +79,26 @@ class Unpacked(NamedTuple):
 
 def checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="surrogatepass"))
+
+
+def term_code(term: str) -> int:
+    """A term as 32 bits: a Chinese or Japanese character and the next, or else a checksum with the top bit set."""
+    if len(term) <= 2 and all(ord(each) in _CODED for each in term):
+        return ord(term[0]) - _CODED.start << 16 | sum(map(ord, term[1:]))
+    return checksum(term) | _CHECKSUM
+
+
+def code_range(term: str) -> tuple[int, int]:
+    """The first and the last code that count as this term. A character is found by the pairs that it begins."""
+    code = term_code(term)
+    return code, code | 0xFFFF if len(term) == 1 and code < _CHECKSUM else code
+
+
+def without_implied(entries: Entries) -> Entries:
+    """Without the characters that `code_range` finds by their pairs, which halves the postings of Chinese."""
+    terms, implied = entries.terms, np.zeros(len(entries.terms), bool)
+    implied[:-1] = (terms[1:] & 0xFFFF0000 == terms[:-1]) & (terms[1:] != terms[:-1]) & (terms[1:] < _CHECKSUM)
+    return Entries(entries.table, terms[~implied], entries.places[~implied])
 
 
 def pack(entries: Entries) -> Iterator[tuple[int, int, bytes]]:

@@ -13,7 +13,7 @@ from longtalk.util.log.protocol import Backend
 from longtalk.util.log.reading import opening_of
 from longtalk.util.log.records import Record
 from longtalk.util.recall.blocks import Integers as Integers
-from longtalk.util.recall.blocks import Passage, checksum
+from longtalk.util.recall.blocks import Passage, code_range
 from longtalk.util.recall.excerpt import Excerpt
 from longtalk.util.recall.loaded import LoadedIndex, Session
 from longtalk.util.recall.searchable import searchable_text
@@ -105,7 +105,7 @@ class Corpus:
         """Add these terms to `postings`."""
         new = [term for term in terms if term not in self.postings]
         with self.loaded.lock:
-            found = self.loaded.postings.slots([checksum(term) for term in new])
+            found = self.loaded.postings.slots([code_range(term) for term in new])
         for term, slots in zip(new, found, strict=True):
             positions = self.positions(slots)
             if len(positions := positions[positions >= 0]):
@@ -148,7 +148,11 @@ class Corpus:
         numbers = np.asarray(messages, np.int64)
         sessions = self.session_of[numbers].tolist()
         wanted = list(zip(sessions, self.of_messages("message", numbers).tolist(), strict=True))
-        self._read([*wanted, *((each, self.sessions[each].progress.label_id) for each in set(sessions))])
+        unnamed = [each for each in set(sessions) if self.sessions[each].labels is None]
+        labelling = [(each, self.sessions[each].progress.label_id) for each in unnamed]
+        self._read(wanted + labelling)
+        for number, record_id in labelling:
+            self.sessions[number].labels = _labels(self._records.get((number, record_id)))
         found = zip(numbers.tolist(), map(self._records.get, wanted), strict=True)
         return {message: record for message, record in found if record}
 
@@ -175,15 +179,11 @@ class Corpus:
 
     def _title(self, number: int) -> str:
         session, selection = self.sessions[number], self._selection
-        record = self._records.get((number, session.progress.label_id))
-        if record is None:
-            return ""
-        if record.state and record.state.title:
-            return record.state.title
+        title, opening = session.labels or ("", "")
         # The first question stands in for a title, and it may be what the model must not see or believe.
-        if selection.for_model and (session.progress.withheld or self._has_doubtful(session)):
-            return ""
-        return record.state.opening if record.state else opening_of(record)
+        if title or (selection.for_model and (session.progress.withheld or self._has_doubtful(session))):
+            return title
+        return opening
 
     def _has_doubtful(self, session: Session) -> bool:
         doubtful = self._excluded | self._outdated
@@ -256,3 +256,9 @@ class Corpus:
             return []
         alike = np.isin(self._field("fingerprint").take(slots), [each[0] for each in identities])
         return [at for at in np.flatnonzero(alike).tolist() if self._identity(slots[at]) in identities]
+
+
+def _labels(record: Record | None) -> tuple[str, str]:
+    if record and record.state:
+        return record.state.title or "", record.state.opening
+    return "", opening_of(record) if record else ""

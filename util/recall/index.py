@@ -6,6 +6,7 @@ and is left out on reading. A log that was rewritten is indexed afresh.
 This is not FTS5, whose deleted words stay in the file, and which PostgreSQL doesn't have.
 """
 
+import threading
 import time
 from array import array
 from collections.abc import Collection, Iterator
@@ -22,7 +23,7 @@ from longtalk.util.log.reading import opening_of
 from longtalk.util.log.records import Record
 from longtalk.util.log.state import State, merged
 from longtalk.util.recall import index_rows
-from longtalk.util.recall.blocks import FIELDS, MINUTES_A_DAY, Entries, Passage, checksum, entries_of, pack
+from longtalk.util.recall.blocks import FIELDS, MINUTES_A_DAY, Entries, Passage, checksum, entries_of, pack, term_code, without_implied
 from longtalk.util.recall.index_rows import VERSION, WORDS, Block, Indexed, Progress, with_index
 from longtalk.util.recall.passages import passages, rough_tokens
 from longtalk.util.recall.searchable import searchable_text
@@ -32,7 +33,7 @@ from longtalk.util.recall.traits import fingerprint, traits_of
 BATCH = 2048  # passages in one transaction, so that a rebuild never keeps others waiting for long
 MANY_SESSIONS = 50  # indexing more than these shows progress
 LONGEST_TITLE = 200  # characters that are indexed
-GIVE_WAY_SECONDS = 0.0005
+WORK_SECONDS = 0.0005  # before other threads get a chance
 
 _YEAR_ONE = datetime.min.replace(tzinfo=UTC)
 _LAST_MINUTE = 2**32 - 1
@@ -100,7 +101,8 @@ def _update(index: IndexDatabase, log: Log, indexed: Indexed | None) -> Indexed 
     while stamp := log.stamp():
         if indexed is None or indexed.progress.version != VERSION:
             indexed = index_rows.start_session(index, log.key, instead_of=indexed)
-        elif indexed.progress.stamp == stamp:
+            continue
+        if indexed.progress.stamp == stamp:
             return indexed
         try:
             indexed, is_whole = _extend(index, log, indexed, stamp)
@@ -136,7 +138,7 @@ def _extend(index: IndexDatabase, log: Log, indexed: Indexed, stamp: str) -> tup
             found = index_rows.read_sessions(execute, index.owner, [log.key]).get(log.key)
             if found != indexed:
                 return found, False
-            _add_passages(execute, index.owner, indexed, batch.entries())
+            _add_passages(execute, index.owner, indexed, without_implied(batch.entries()))
             index_rows.save_progress(execute, indexed.id, progress)
         indexed = Indexed(indexed.id, progress)
 
@@ -169,9 +171,9 @@ def _add_passages(execute: Execute, owner: str, indexed: Indexed, entries: Entri
         index_rows.add_block(execute, indexed.id, WORDS, Block(first + start, first + stop, data))
 
 
-class _Checksums(dict[str, int]):
+class _Codes(dict[str, int]):
     def __missing__(self, term: str) -> int:
-        self[term] = found = checksum(term)
+        self[term] = found = term_code(term)
         return found
 
 
@@ -183,8 +185,8 @@ class _Batch:
         self._erasures = erasures  # as the passages that are indexed already knew them
         self._passages: list[Passage] = []
         self._terms, self._counts = array("I"), array("I")
-        self._checksums = _Checksums()
-        self._gave_way = time.perf_counter()
+        self._codes = _Codes()
+        self._work_until = time.perf_counter() + WORK_SECONDS
 
     def fill(self, records: Iterator[Record]) -> bool:
         """Take records until the batch is full. False if they ran out first."""
@@ -258,12 +260,13 @@ class _Batch:
                 )
             )
             found = terms(passage)
-            self._terms.extend(map(self._checksums.__getitem__, found))
+            self._terms.extend(map(self._codes.__getitem__, found))
             self._counts.append(len(found))
             self._give_way()
 
     def _give_way(self) -> None:
         """Another thread's turn would otherwise wait 5 ms for the interpreter after each read and write."""
-        if time.perf_counter() - self._gave_way > GIVE_WAY_SECONDS:
+        if (start := time.perf_counter()) > self._work_until and threading.active_count() > 1:
             time.sleep(0)
-            self._gave_way = time.perf_counter()
+            # Working as long as we have waited keeps a busy thread from starving this one.
+            self._work_until = (end := time.perf_counter()) + max(end - start, WORK_SECONDS)

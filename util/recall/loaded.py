@@ -44,6 +44,7 @@ class Session:
     progress: Progress
     slots: Integers  # of its passages, in order
     state: State | None = None  # from its last state record, once someone has asked
+    labels: tuple[str, str] | None = None  # its title and how its first question begins, likewise
 
 
 class LoadedIndex:

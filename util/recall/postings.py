@@ -65,25 +65,20 @@ class Postings:
         self._counts.extend(blocks.counts)
         self._places.extend(blocks.postings)
 
-    def slots(self, checksums: Sequence[int]) -> list[Integers]:
-        """For each term, a slot for each of its occurrences."""
+    def slots(self, ranges: Sequence[tuple[int, int]]) -> list[Integers]:
+        """For each first and last code, a slot for each occurrence of the terms between."""
         self._look_ups += 1
         # A command that searches once and exits is better off without the sort.
         if self._look_ups > 2 and len(self._terms) - len(self._sorted) > MOST_UNSORTED:
             numbers = np.arange(len(self._terms), dtype=np.uint64)
             self._sorted = np.sort(self._terms.values.astype(np.uint64) << np.uint64(32) | numbers)
-        keys = np.array(checksums, np.uint64) << np.uint64(32)
-        starts, ends = self._sorted.searchsorted([keys, keys | np.uint64(2**32 - 1)]).tolist()
-        unsorted = self._terms.values[len(self._sorted) :]
-        return [
-            self._slots_of(
-                np.append(
-                    self._sorted[start:end].astype(np.uint32),
-                    np.flatnonzero(unsorted == term) + len(self._sorted),
-                )
-            )
-            for term, start, end in zip(checksums, starts, ends, strict=True)
-        ]
+        unsorted, found = self._terms.values[len(self._sorted) :], []
+        for first, last in ranges:
+            start, end = self._sorted.searchsorted(np.array([first << 32, last << 32 | 2**32 - 1], np.uint64))
+            matches = unsorted == first if first == last else (unsorted >= first) & (unsorted <= last)
+            earlier, later = self._sorted[start:end].astype(np.uint32), np.flatnonzero(matches)
+            found.append(self._slots_of(np.append(earlier, later + len(self._sorted))))
+        return found
 
     def _slots_of(self, entries: Integers) -> Integers:
         counts = self._counts.values[entries].astype(np.int64)
