@@ -128,7 +128,12 @@ def test_a_public_docstring_names_each_argument(name):
 
 
 def test_the_type_checkers_options_are_those_of_the_library():
-    options = {field.name for field in dataclasses.fields(Options)} - {"context", "variables", "edits", "send_summary"}
+    options = {field.name for field in dataclasses.fields(Options)} - {
+        "context",
+        "variables",
+        "edits",
+        "send_summary",
+    }
     assert set(inspect.signature(Memory).parameters) == {"history", *options}
     assert {*WindowOptions.__annotations__, "model", "tools", "budget"} == options
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from longtalk.util.history.history import History
+from longtalk.util.llm.estimate import estimate_text
 from longtalk.util.llm.limits import budget_for, context_window, request_limit
 from longtalk.util.llm.models import Model
 from longtalk.util.log.records import Record
 from longtalk.util.memory import Memory
 from longtalk.util.window.clip import CHARS_PER_TOKEN, SHARES
-from longtalk.util.llm.estimate import estimate_text
 
 
 def budget_with_attachments(model: Model, history: History, question: str = "") -> int | None:

@@ -11,7 +11,6 @@ from longtalk.util.errors import UsageError
 from longtalk.util.log.protocol import Backend
 
 Location = str | os.PathLike[str] | None
-_USERS = "users"
 
 
 def open_backend(
@@ -51,14 +50,6 @@ def _log_folder(location: Location) -> Path:
     if "://" in os.fspath(location):
         raise UsageError("File storage needs a folder, not a URL. For a database, use the storage 'sql'.")
     return Path(os.fspath(location) + (".d" if is_json_path(location) else "")).expanduser().absolute()
-
-
-def warn_of_user_folders(folder: Path) -> None:
-    """For whoever takes `folder` to hold every session."""
-    if any(folder.glob(f"{_USERS}/*.d")):
-        logger.warning(
-            "Sessions with a user_id are not included. Give each folder in %s too.", folder / _USERS
-        )
 
 
 @lru_cache(maxsize=16)

@@ -39,6 +39,7 @@ class Reading:
     day_first: bool | None = None
     skipped: Skipped = field(default_factory=Counter)
     memories: Memories = field(default_factory=Memories)
+    pins: list[str] = field(default_factory=list)  # those of a backup that belong to no session
     problems: list[str] = field(default_factory=list)  # each makes the import fail, once the rest is in
     strangers: list[str] = field(default_factory=list)  # speakers whose role is not known
     example: list[str] = field(default_factory=list)  # the fields of an entry that was not understood
@@ -83,7 +84,8 @@ class Conversation:
                 said = _what_was_said(self.messages[count].type, vars(self.messages[count]))
                 stored = _what_was_said(record.role, record.whole_form["data"])
                 # Storing changes a few values, such as NaN.
-                if stored != said and stored != json.loads(to_json(said)):
+                is_erased = record.erased or record.redacted  # the source must not bring that back
+                if not is_erased and stored != said and stored != json.loads(to_json(said)):
                     return None
                 count += 1
                 if count == len(self):
@@ -93,7 +95,9 @@ class Conversation:
     def write(self, log: Log, start: int) -> None:
         """Append the messages from `start` on."""
         history = History(log)
-        times = list(accumulate([self.time, *self.times], lambda last, time: time or last))[1:]
+        times: list[str | None] = list(accumulate([self.time, *self.times], lambda last, time: time or last))[
+            1:
+        ]
         if next(log.backwards(), None) is None:
             title = " ".join((self.title or "").split())[:LONGEST_TITLE] or None
             history.amend("state", lambda state: replace(state, title=title, origin=self.origin), times[0])

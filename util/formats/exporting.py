@@ -1,7 +1,7 @@
 """A session as a file for people or for other programs. Only the OpenAI form waits for LangChain."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 from longtalk.util._base.json import to_json
 from longtalk.util.errors import UsageError
@@ -12,12 +12,11 @@ from longtalk.util.log.records import Record, text_of
 from longtalk.util.log.state import State
 
 
-def export_session(log: Log, format: str, out: BinaryIO) -> None:
-    """Write the session to `out`, a message at a time."""
+def export_session(log: Log, format: str) -> Iterator[bytes]:
+    """The session in that format, a message at a time."""
     if format not in _WRITERS:
         raise UsageError(f"There is no export format {format!r}. Use one of {', '.join(FORMATS)}.")
-    for piece in _WRITERS[format](log):
-        out.write(piece)
+    return _WRITERS[format](log)
 
 
 def _markdown(log: Log) -> Iterator[bytes]:
@@ -76,6 +75,6 @@ _WRITERS: dict[str, Callable[[Log], Iterator[bytes]]] = {
     "markdown": _markdown,
     "openai": _openai,
     "langchain": _langchain,
-    "lossless": backup.write,
+    "lossless": backup.write_session,
 }
 FORMATS = tuple(_WRITERS)

@@ -1,14 +1,15 @@
 """The names under which programs write the same few things. This is the place to add another."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-# Names are compared in lower case, without underscores, hyphens and spaces.
+# Names are compared in lower case, without underscores, hyphens, spaces or a closing colon.
 SPEAKER = ("role", "from", "sender", "speaker", "author", "who", "sendertype", "角色", "发送者")
 # These name a speaker only when their value is a role, since most things in JSON have a type or a name.
-KIND = ("type", "messagetype", "kind", "source", "name")
+KIND = ("type", "messagetype", "kind", "source", "name", "username", "user")
 IS_USER = ("iscreatedbyuser", "isuser", "fromuser", "ishuman")
 IS_ASSISTANT = ("isbot", "isai", "isassistant")
 BODY = (
@@ -26,8 +27,9 @@ BODY = (
 )
 CALLS = ("toolcalls", "functioncall")
 QUESTION = (
-    *("question", "prompt", "instruction", "query", "user", "human", "usermessage", "userinput", "request"),
-    *("input", "q", "问题", "问", "用户"),
+    *("question", "prompt", "instruction", "query", "human", "usermessage", "userinput", "request", "input"),
+    *("message", "q", "问题", "问"),
+    *("user", "用户"),  # last, since beside another of these they hold a name
 )
 ANSWER = (
     *("answer", "response", "completion", "assistant", "ai", "bot", "reply", "botresponse", "airesponse"),
@@ -65,7 +67,7 @@ _SEPARATORS = re.compile(r"[\s_-]+")
 
 @lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
-    return _SEPARATORS.sub("", name).lower()
+    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", name)).lower().rstrip(".:")
 
 
 def plain(name: Any) -> str:
@@ -85,4 +87,5 @@ def first(fields: Mapping[str, Any], names: Iterable[str]) -> Any:
 def first_text(fields: Mapping[str, Any], names: Iterable[str]) -> str:
     """The same for a title or an id, which may be written as a number."""
     values = (fields.get(name) for name in names)
-    return next((str(value) for value in values if type(value) in (str, int) and value != ""), "")
+    value = next((value for value in values if type(value) in (str, int, float) and value != ""), "")
+    return value if isinstance(value, str) else str(value).removesuffix(".0")

@@ -17,7 +17,7 @@ PAUSE = timedelta(minutes=30)
 # Fewer questions than this may begin alike by chance.
 LEAST_FOR_PREFIX = 3
 
-_PROMPTED = re.compile(r"Prompted\s")
+_PROMPTED = re.compile(r"\s*Prompted\s")
 
 
 def is_activity(entry: Any) -> bool:

@@ -106,6 +106,17 @@ class JsonStream:
             self._take(":")
             yield name
 
+    def skip_wrapping(self) -> bool:
+        """Pass over a comment, a code fence or a comma between two values, and say if there was one."""
+        if self.peek() in ("/", "`") and len(self._text) - self._at < 3:
+            self._read_on()
+        if self._text.startswith(("//", "```"), self._at):
+            self.skip_to("")
+            return True
+        is_comma = self.peek() == ","
+        self._at += is_comma
+        return is_comma
+
     def skip_to(self, line_start: str) -> None:
         """Go on at the next line that begins with this text, or at the end."""
         while (found := self._text.find(f"\n{line_start}", self._at)) < 0:
@@ -139,8 +150,8 @@ class JsonStream:
         """At least double what is unread, so that a long value is parsed only a few times."""
         unread = len(self._text) - self._at
         # Counting outside strings is slow, so it waits until the quick count gives cause.
-        is_dense = _count_values(self._text, self._at) > MAX_VALUES
-        self._check_size(unread, _count_values(_STRING.sub("", self._text[self._at :])) if is_dense else 0)
+        is_many = _count_values(self._text, self._at) > MAX_VALUES
+        self._check_size(unread, _count_values(_STRING.sub("", self._text[self._at :])) if is_many else 0)
         more, length, values = [], 0, 0
         for piece in self._pieces:
             more.append(piece)
@@ -163,6 +174,8 @@ class JsonStream:
         return f"{self.name}, line {lines + 1}, column {columns + 1}"
 
     def _broken(self, problem: str, index: int, at_end: bool = False) -> FormatError:
+        if self._text[index : index + 1] in ("]", "}") and self._text[:index].rstrip().endswith(","):
+            problem = "A comma after the last item"
         problem = problem.removesuffix(" at").removesuffix(" starting")
         problem = f"{self._place(index)}: not valid JSON ({problem[0].lower()}{problem[1:]})."
         if at_end and "\n" not in self._text[index:]:
@@ -180,6 +193,11 @@ class JsonStream:
         else:
             return
         raise self.error(f"one conversation or list of turns has over {excess}. Split or remove it.")
+
+
+def is_dense(line: bytes) -> bool:
+    """Whether a line of JSON may have more values than a stream takes."""
+    return len(line) > MAX_VALUES and sum(map(line.count, b",[{")) >= MAX_VALUES
 
 
 def _count_values(text: str, start: int = 0) -> int:

@@ -36,10 +36,16 @@ def is_entry(value: Any, speakers: Speakers) -> bool:
     if is_activity(value):
         return True
     turn = as_turn(value, speakers)
-    if turn and turn.role in (None, "pair"):  # a conversation too may have an author and a text
-        lists = (each for name, each in turn.fields.items() if isinstance(each, list) and name != "children")
-        return not any(_are_turns(each, speakers) for each in lists)
-    return turn is not None
+    if turn is None:
+        return False
+    # A whole conversation too may have an author and a text.
+    is_sure = turn.role not in (None, "pair")
+    inner = (
+        each
+        for name, each in turn.fields.items()
+        if name == "messages" or not (is_sure or name == "children")
+    )
+    return not any(isinstance(each, list) and _are_turns(each, speakers) for each in inner)
 
 
 def _are_turns(entries: list[Any], speakers: Speakers) -> bool:

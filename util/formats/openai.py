@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from longtalk.util.formats.fields import first_text
 from longtalk.util.history.messages import read_messages, read_stored_message
 
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -81,4 +82,4 @@ def _call(call: dict[str, Any]) -> dict[str, Any]:
     except (ValueError, RecursionError):
         parsed = None
     args = parsed if isinstance(parsed, dict) else str(arguments)
-    return {"id": str(call["id"]) if call.get("id") else None, "name": function["name"], "args": args}
+    return {"id": first_text(call, ("tool_call_id", "id")) or None, "name": function["name"], "args": args}

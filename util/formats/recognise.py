@@ -3,13 +3,14 @@
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
-from longtalk.util.formats import backup, chatgpt, claude, gemini, turn_lists
+from longtalk.util.formats import chatgpt, claude, gemini, turn_lists
 from longtalk.util.formats import fields as names
-from longtalk.util.formats.backup import Backup
+from longtalk.util.formats.backup_reading import BackupReader, is_header
 from longtalk.util.formats.conversation import EMPTY, Conversation, Reading, exported, skipping
 from longtalk.util.formats.fields import first, first_text
 from longtalk.util.formats.jsonstream import LONG, JsonStream
 from longtalk.util.formats.locating import TAKEN, WHOLE_FIELDS, Located, Path, is_entry, locate
+from longtalk.util.formats.saved_log import SavedLog
 from longtalk.util.formats.sources import Document
 from longtalk.util.formats.times import Calendar
 from longtalk.util.formats.turn_lists import TurnList
@@ -35,18 +36,19 @@ class Recogniser:
         self._seen = 0
         self._unknown = 0  # entries since the last that was of use
 
-    def conversations(self) -> Iterator[Conversation | Backup]:
+    def conversations(self) -> Iterator[Conversation | SavedLog]:
         stream, loose = self._stream, []
-        self._reading.skipped[EMPTY] += not stream.peek()
         while sign := stream.peek():
+            if stream.skip_wrapping():
+                continue
             if sign not in "[{":
                 raise stream.error(self._not_json(sign))
             before, start = self._seen, stream.held
             value = yield from self._value(())
-            if backup.is_header(value):
-                yield from backup.read(value, stream, self._document.path, self._reading)
-                return
-            elif is_entry(value, self._reading.speakers):
+            if is_header(value):
+                yield from BackupReader(stream, self._document.path, self._reading).logs(value)
+                break
+            if is_entry(value, self._reading.speakers):
                 loose.append(value)  # a turn on each line
                 self._unknown = 0
             else:
@@ -98,6 +100,10 @@ class Recogniser:
 
     def _take(self, value: Any, path: Path, start: tuple[int, int]) -> Generator[Conversation, None, bool]:
         """Read the conversations in a value, and return whether there were any."""
+        if is_header(value[0] if isinstance(value, list) and value else value):
+            raise self._stream.error(
+                "a backup has one value a line, not an array. `jq -c '.[]'` undoes that."
+            )
         found = locate(value, path, self._reading.speakers)
         for located in found:
             for conversation in self._read(located):

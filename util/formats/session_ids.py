@@ -10,8 +10,8 @@ from dataclasses import replace
 from itertools import chain, count
 
 from longtalk.util._base.logging import logger
-from longtalk.util.formats.backup import Backup
 from longtalk.util.formats.conversation import Conversation, short_hash
+from longtalk.util.formats.saved_log import SavedLog
 from longtalk.util.log.protocol import MAX_SESSION_ID, Backend, Log
 from longtalk.util.log.turn_lock import TurnLock
 
@@ -22,11 +22,19 @@ LONGEST_GAP = 16
 
 class SessionChooser:
     def __init__(self, backend: Backend) -> None:
+        self.placed: dict[str, str] = {}  # the id that each session of a backup has here
+        self.fresh: set[str] = set()  # the sessions that were not here before
         self._backend = backend
         self._taken = {log.session_id for log in backend.logs()}
 
-    def place(self, found: Conversation | Backup) -> tuple[Log, bool]:
+    def place(self, found: Conversation | SavedLog) -> tuple[Log, bool]:
         """The log that now holds all of `found`, and whether anything had to be written."""
+        log, changed = self._place(found)
+        if isinstance(found, SavedLog):
+            self.placed[found.session_id] = log.session_id
+        return log, changed
+
+    def _place(self, found: Conversation | SavedLog) -> tuple[Log, bool]:
         if isinstance(found, Conversation) and found.former and found.former[0] in self._taken:
             log = self._backend.log(found.former[0])
             if replace(found, origin=found.former[1]).count_in(log) == len(found):
@@ -36,7 +44,7 @@ class SessionChooser:
             log = self._backend.log(session_id)
             held = found.count_in(log)
             if held == len(found):
-                return log, isinstance(found, Backup) and found.restore_content(log)
+                return log, isinstance(found, SavedLog) and found.restore_content(log)
             if held is not None:
                 begun[session_id] = held
 
@@ -51,6 +59,8 @@ class SessionChooser:
                     continue
                 if held < len(found):
                     found.write(log, held)
+            if not held:
+                self.fresh.add(log.session_id)
             if not held and log.session_id != found.session_id:
                 logger.warning(
                     "The session %r holds other messages, so this conversation was imported as %r.",
@@ -59,7 +69,7 @@ class SessionChooser:
                 )
             return log, held < len(found)
 
-    def _taken_ids(self, found: Conversation | Backup) -> Iterator[str]:
+    def _taken_ids(self, found: Conversation | SavedLog) -> Iterator[str]:
         gap = 0
         for session_id in _series(found):
             gap = 0 if session_id in self._taken else gap + 1
@@ -69,7 +79,7 @@ class SessionChooser:
                 return
 
 
-def _series(found: Conversation | Backup) -> Iterator[str]:
+def _series(found: Conversation | SavedLog) -> Iterator[str]:
     yield found.session_id[:MAX_SESSION_ID]
     stem = found.session_id[: MAX_SESSION_ID - SUFFIX_CHARS - 1]
     for number in count():

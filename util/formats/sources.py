@@ -14,8 +14,9 @@ from typing import IO, NamedTuple
 from longtalk.util._base.encoding import decode_pieces
 from longtalk.util._base.logging import report_progress
 from longtalk.util._base.secrets import mask_url
-from longtalk.util.backends import warn_of_user_folders
+from longtalk.util.backends.file.backend import FileBackend
 from longtalk.util.errors import FormatError
+from longtalk.util.formats.backup import StoreBackup
 from longtalk.util.formats.times import read_time
 
 MAX_BYTES = 16 * 1000**3
@@ -27,6 +28,7 @@ PIECE_BYTES = 1024 * 1024
 TASK = "Importing"
 
 _EXPORT_NAME = re.compile(r"conversations([-_ ]\d+)?\.json", re.I)
+_USER_LOG = re.compile(r"(?:^|/)users/[^/]+\.d/[^/]+\.jsonl$")
 _MEMORIES_NAME = "memories.json"
 # These hold an account's details, and no conversation.
 _PRIVATE_NAMES = ("user.json", "users.json")
@@ -59,6 +61,9 @@ def begins_with(path: Path, magic: bytes) -> bool:
 def documents(path: Path) -> Generator[Document, None, None]:
     """Each document is good until the next is asked for."""
     with reading(str(path)), ExitStack() as stack:
+        if path.is_dir() and ((store := FileBackend(path)).users() or store.facts_log().stamp()):
+            yield from _store_as_backup(store)
+            return
         zips = _Zips(path, stack)
         paths = _in_folder(path) if path.is_dir() else [path]
         files = [
@@ -79,6 +84,16 @@ def reading(name: str) -> Iterator[None]:
         ) from error
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError) as error:
         raise FormatError(f"{name} is a damaged or unfinished zip. Download it again.") from error
+
+
+def _store_as_backup(store: FileBackend) -> Iterator[Document]:
+    """Its files alone don't say whose they are, nor which hold facts."""
+    backup = StoreBackup(store)
+    yield Document(str(store.folder), "", None, None, (line.decode() for line in backup.lines()))
+    if backup.unreadable:
+        raise FormatError(
+            f"{store.folder} has files that can't be read, named above. Mend them, or move them."
+        )
 
 
 def _documents(source: Path, files: list[_File]) -> Iterator[Document]:
@@ -121,8 +136,6 @@ def _on_disk(path: Path) -> _File:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    warn_of_user_folders(folder)
-
     def names(*patterns: str) -> list[str]:
         paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
         return [path.relative_to(folder).as_posix() for path in paths]
@@ -131,8 +144,7 @@ def _in_folder(folder: Path) -> list[Path]:
     chosen = _worth_reading(names("*", "*/conversations*.json", f"*/{_MEMORIES_NAME}"), with_zips=False)
     if not chosen:
         deeper = names("*", "*/*", "*/*/*", "*/*/*/*")
-        # A store's users are never pooled, and hidden folders belong to programs.
-        chosen = _worth_reading(name for name in deeper if not re.search(r"^users/|(^|/)\.", name))
+        chosen = _worth_reading(name for name in deeper if "/." not in f"/{name}")
     return [folder / name for name in chosen]
 
 
@@ -190,6 +202,10 @@ def _check_member(member: zipfile.ZipInfo, ratio: float, shown: str) -> None:
 def _worth_reading(names: Iterable[str], with_zips: bool = True) -> list[str]:
     """An export's conversations and memories; failing those, every JSON file and zip."""
     bases = {name: re.split(r"[/\\]", name)[-1].lower() for name in names}
+    # The files of a store's users are never pooled.
+    if pooled := next((name for name in bases if _USER_LOG.search(name)), None):
+        folder = _USER_LOG.split(pooled)[0] or "."
+        raise FormatError(f"{folder!r} is a store with users. Import that folder itself, unzipped.")
     if exports := [name for name, base in bases.items() if _EXPORT_NAME.fullmatch(base)]:
         return sorted(exports) + [name for name, base in bases.items() if base == _MEMORIES_NAME]
     endings = (".json", ".jsonl", ".ndjson", *[".zip"] * with_zips)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from longtalk.util.formats import fields as names
-from longtalk.util.formats.conversation import ATTACHMENT, NOT_DIALOGUE, REASONING, Skipped, as_text
+from longtalk.util.formats.conversation import ATTACHMENT, NOT_DIALOGUE, REASONING, Skipped
 from longtalk.util.formats.fields import by_plain_name, first, first_text, plain
 
 Form = dict[str, Any]  # a message in OpenAI's form, or LangChain's
@@ -42,14 +42,16 @@ def as_turn(entry: Any, speakers: Mapping[str, str]) -> Turn | None:
     if not (fields := _unwrapped(by_plain_name(entry), speakers)):
         return None
     if _is_langchain(fields):
-        return Turn(fields, fields["type"], "langchain")
+        return Turn(fields | {"type": plain(fields["type"])}, "", "langchain")
     has_body = not fields.keys().isdisjoint((*names.BODY, *names.CALLS)) or _has_media(fields)
-    if has_body and (turn := _with_speaker(fields, speakers)):
-        return turn
-    is_pair = isinstance(first(fields, names.QUESTION), str) and any(
-        isinstance(fields.get(name, ()), str | None) for name in names.ANSWER
-    )
-    return Turn(fields, "", "pair") if is_pair else None
+    turn = _with_speaker(fields, speakers) if has_body else None
+    # In llm's logs, the prompt that carries a tool's result is empty.
+    has_question = isinstance(first(fields, names.QUESTION), str) or "prompt" in fields
+    if has_question and (not turn or turn.role in (None, "user")):
+        is_unanswered = not turn and any(fields.get(name, ()) in (None, "") for name in names.ANSWER)
+        if is_unanswered or type(first(fields, names.ANSWER)) in (str, int, float):
+            return Turn(fields, "", "pair")
+    return turn
 
 
 def forms_of(turn: Turn, skipped: Skipped) -> Iterator[Form]:
@@ -82,7 +84,8 @@ def _unwrapped(fields: dict[str, Any], speakers: Mapping[str, str]) -> dict[str,
 def _is_langchain(fields: dict[str, Any]) -> bool:
     kind = plain(fields.get("type")).removesuffix("messagechunk")
     if "data" in fields:
-        return isinstance(fields["data"], dict) and (kind in _LANGCHAIN_TYPES or "content" in fields["data"])
+        data = fields["data"]
+        return bool(kind) and isinstance(data, dict) and (kind in _LANGCHAIN_TYPES or "content" in data)
     return kind == "generic" and "text" in fields
 
 
@@ -121,21 +124,23 @@ def _has_media(fields: dict[str, Any]) -> bool:
 
 
 def _pair(fields: dict[str, Any], skipped: Skipped) -> Iterator[Form]:
-    question = first(fields, names.QUESTION)
-    if fields.get("instruction") == question and as_text(fields.get("input")):
-        question = f"{question}\n\n{fields['input']}"
-    # A field such as `user` may hold a name, with the question beside it.
-    elif fields.get("user") == question and (beside := first_text(fields, ("message", "text", "input"))):
-        question = beside
     for earlier in fields["history"] if isinstance(fields.get("history"), list) else ():
-        if isinstance(earlier, list):
-            yield from (
-                {"role": role, "content": text}
-                for role, text in zip(("user", "assistant"), earlier, strict=True)
-            )
-    yield {"role": "user", "content": "\n\n".join([question, *_file_notes(fields, skipped)])}
-    if (answer := first(fields, names.ANSWER)) is not None:
-        yield {"role": "assistant", "content": answer, "model": first_text(fields, names.MODEL)}
+        if isinstance(earlier, list):  # as Alpaca's data has it
+            said = zip(("user", "assistant"), earlier, strict=True)
+            yield from ({"role": role, "content": text} for role, text in said)
+    yield from map(_result, fields.get("toolresults") or ())
+    texts = [first(fields, names.QUESTION), fields.get("instruction") and fields.get("input")]
+    if question := "\n\n".join(filter(None, [*texts, *_file_notes(fields, skipped)])):
+        yield {"role": "user", "content": question}
+    answer, calls = first(fields, names.ANSWER), fields.get("toolcalls")
+    if answer is not None or calls:
+        model = first_text(fields, names.MODEL)
+        yield {"role": "assistant", "content": answer, "tool_calls": calls, "model": model}
+
+
+def _result(result: dict[str, Any]) -> Form:
+    output, call_id = result.get("response", result.get("output")), first_text(result, ("tool_call_id", "id"))
+    return {"role": "tool", "content": output, "name": result.get("name"), "tool_call_id": call_id}
 
 
 def _spoken(turn: Turn, skipped: Skipped) -> Iterator[Form]:
@@ -182,14 +187,8 @@ def _parts(form: Form, parts: list[Any], skipped: Skipped) -> Iterator[Form]:
             if result or "output" in call:
                 if texts or calls:
                     yield form | {"content": "\n\n".join(texts), "tool_calls": calls}
-                texts, calls, result = [], [], result or call
-                output = result.get("response", result.get("output"))
-                yield {
-                    "role": "tool",
-                    "content": output,
-                    "name": result.get("name"),
-                    "tool_call_id": result.get("id"),
-                }
+                texts, calls = [], []
+                yield _result(result or call)
         elif isinstance(text, str):
             texts.append(text)
         elif _MEDIA.search(kind or " ".join(part)):
@@ -202,7 +201,9 @@ def _parts(form: Form, parts: list[Any], skipped: Skipped) -> Iterator[Form]:
 
 
 def _file_notes(fields: dict[str, Any], skipped: Skipped) -> list[str]:
-    files = first(fields, ("files", "attachments", "attachedfiles")) or [{}] * _has_media(fields)
+    files = first(fields, ("files", "attachments", "attachedfiles", "promptfragments")) or [{}] * _has_media(
+        fields
+    )
     notes = []
     for file in files if isinstance(files, list) else ():
         name = first_text(by_plain_name(file), ("filename", "name", "path"))

@@ -8,8 +8,6 @@ from longtalk.util.log.erasing import unless_filled
 from longtalk.util.log.protocol import Log
 from longtalk.util.log.records import Record
 
-BATCH = 2000
-
 
 def copy_log(source: Log, target: Log) -> None:
     """The copy appears in one step, since half of one would pass for a whole."""

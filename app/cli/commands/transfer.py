@@ -2,57 +2,149 @@
 
 from __future__ import annotations
 
-import io
-import os
+import re
 import sys
-from collections.abc import Iterable
-from pathlib import Path
+import unicodedata
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
+from longtalk import BudgetError, UsageError
 from longtalk.app.cli.options import JSON_OPTION, STORE_OPTIONS, complete_session, with_settings
-from longtalk.util.errors import LongtalkError, UsageError
 
 if TYPE_CHECKING:
+    from longtalk import Store
     from longtalk.app.cli.terminal.screen import Screen
     from longtalk.app.settings import Settings
-    from longtalk.util.log.protocol import Backend, Log
+    from longtalk.util.formats.importing import Report
+    from longtalk.util.formats.memories import Offer
 
 MOST_IMPORTS_LISTED = 20
-_FORMATS_BY_SUFFIX = {".json": "langchain", ".jsonl": "lossless"}
+_ROLES = ("user", "assistant", "system", "tool")
 
 
 @click.command("import")
 @click.argument("source", metavar="PATH_OR_URL", type=click.Path())
+@click.option(
+    "--speaker", "speakers", metavar="NAME=ROLE", multiple=True, help="Who a name is: user or assistant."
+)
+@click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2026.")
 @JSON_OPTION
 @with_settings(STORE_OPTIONS)
-def import_(screen: Screen, settings: Settings, source: str, as_json: bool) -> None:
-    """Read LangChain, OpenAI, ChatGPT or Claude histories, or a backup."""
-    from longtalk.app.cli.sessions import Sessions, print_json
-    from longtalk.app.cli.wording import counted
-    from longtalk.util.formats.importing import import_sessions
+def import_(
+    screen: Screen,
+    settings: Settings,
+    source: str,
+    speakers: tuple[str, ...],
+    day_first: bool | None,
+    as_json: bool,
+) -> None:
+    """Read another program's chats, a JSON history or a backup."""
+    from longtalk.app.cli.sessions import print_json, store_for
+    from longtalk.util.formats.importing import IncompleteImportError, import_sessions
 
     if settings.storage == "memory":
         raise UsageError("What is imported into memory is gone when the command ends. Use --storage file.")
-    with screen.waiting("Importing…"):
-        report = import_sessions(source, Sessions(screen, settings).backend)
+    store, failure = store_for(settings), None
+    try:
+        with screen.waiting("Importing…"):
+            report = import_sessions(source, store.backend, dict(map(_speaker, speakers)), day_first)
+    except IncompleteImportError as error:
+        report, failure = error.report, error
     if as_json:
-        print_json({**vars(report), "imported": [each._asdict() for each in report.imported]})
-        return
+        listed = {name: [each._asdict() for each in vars(report)[name]] for name in ("imported", "memories")}
+        print_json(vars(report) | listed)
+    else:
+        _show(screen, report)
+    _restore_pins(screen, store, report.pins)
+    _offer(screen, store, report.memories, can_ask=not as_json and sys.stdin.isatty() and screen.is_terminal)
+    if failure:
+        raise failure
+
+
+def _speaker(given: str) -> tuple[str, str]:
+    name, _, role = given.rpartition("=")
+    if not name.strip() or role.strip().lower() not in _ROLES:
+        raise UsageError(f"Write --speaker as NAME=ROLE, where ROLE is {', '.join(_ROLES)}; not {given!r}.")
+    return name, role.strip().lower()
+
+
+def _show(screen: Screen, report: Report) -> None:
+    from longtalk.app.cli.terminal.escaping import one_line
+    from longtalk.app.cli.wording import counted
+
     screen.table(["ID", "TITLE", "MESSAGES"], report.imported[:MOST_IMPORTS_LISTED])
     messages = sum(each.messages for each in report.imported)
+    facts = f", {counted(report.facts, 'fact')}" if report.facts else ""
     known = f" {counted(len(report.unchanged), 'session')} unchanged." if report.unchanged else ""
     screen.line(
-        f"Imported {counted(len(report.imported), 'session')}, {counted(messages, 'message')}.{known}"
+        f"Imported {counted(len(report.imported), 'session')}, {counted(messages, 'message')}{facts}.{known}"
     )
+    for user_id, count in report.users.most_common(MOST_IMPORTS_LISTED):
+        screen.line(f"With --user {one_line(user_id)}: {counted(count, 'session')}")
+    if (more := len(report.users) - MOST_IMPORTS_LISTED) > 0:
+        screen.line(f"And those of {counted(more, 'more user')}.")
     for reason, count in report.skipped.items():
         screen.line(f"Skipped {count:,}: {reason}")
 
 
+def _restore_pins(screen: Screen, store: Store, pins: Sequence[str]) -> None:
+    """Each is shown, since it will be in every request."""
+    from longtalk.app.cli.line_files import always_pins
+
+    for pin in [pin for pin in pins if pin not in always_pins().read()] if pins else ():
+        if store.is_root:
+            always_pins().add(pin)
+            screen.warn(f"Pinned in every session, from the backup: {pin}")
+        else:
+            screen.warn(f"Not pinned, since --user leaves such pins out: {pin}")
+
+
+def _offer(screen: Screen, store: Store, memories: Sequence[Offer], can_ask: bool) -> None:
+    """Save those of another program's memories that the user picks, and no others."""
+    from longtalk.app.cli.terminal.escaping import one_line
+    from longtalk.app.cli.wording import counted, folded
+
+    known = {folded(fact.text) for fact in store.facts.list()} if memories else set()
+    if not (offers := [each for each in memories if folded(each.text) not in known]):
+        return
+    if not can_ask:
+        screen.warn(
+            f"The export holds {counted(len(offers), 'statement')} about you, and none was saved as a fact. "
+            "To choose among them, run the import again in a terminal."
+        )
+        return
+    for number, offer in enumerate(offers, 1):
+        if number == 1 or offer.source != offers[number - 2].source:
+            screen.line(f"\n{offer.source}", "bold")
+        screen.line(f"{number:>3}. {one_line(offer.text)}")
+    for number in _ask_numbers(screen, len(offers)):
+        try:
+            screen.note(f"Remembered: {store.facts.add(offers[number - 1].text).text}")
+        except BudgetError as error:
+            screen.warn(f"Number {number} was not saved. {error}")
+
+
+def _ask_numbers(screen: Screen, count: int) -> list[int]:
+    while True:
+        print("Remember which? (such as 1,3-5, or all; Enter for none) ", end="", file=sys.stderr, flush=True)
+        typed = sys.stdin.buffer.readline(10_000).decode(errors="replace")
+        answer = unicodedata.normalize("NFKC", typed).strip().lower()
+        if answer in ("", "n", "no", "none"):
+            return []
+        if answer in ("a", "all"):
+            return list(range(1, count + 1))
+        spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", each) for each in re.findall(r"[^\s,、]+", answer)]
+        ends = [(int(span[1]), int(span[2] or span[1])) for span in spans if span]
+        if len(ends) == len(spans) and all(1 <= first <= last <= count for first, last in ends):
+            return sorted({number for first, last in ends for number in range(first, last + 1)})
+        screen.warn(f"Give numbers from 1 to {count}.")
+
+
 @click.command()
 @click.argument("session_id", metavar="[ID]", required=False, shell_complete=complete_session)
-@click.option("--all", "everything", is_flag=True, help="Every session: a backup, in the lossless form.")
+@click.option("--all", "everything", is_flag=True, help="A backup of every user's sessions, facts and pins.")
 @click.option(
     "--format",
     "form",
@@ -70,6 +162,7 @@ def export(
     output: str | None,
 ) -> None:
     """Write a session out as Markdown, JSON or a backup."""
+    from longtalk.app.cli.exporting import export_all, export_logs
     from longtalk.app.cli.sessions import Sessions
 
     if everything == (session_id is not None):
@@ -78,54 +171,9 @@ def export(
         raise UsageError("A LangChain file holds one session. Give its ID, or another --format.")
     stored = Sessions(screen, settings)
     if session_id is None:
-        _export_all(screen, stored.backend, form or "lossless", output)
+        export_all(screen, stored.store, form or "lossless", output)
     else:
         export_logs(screen, [stored.existing(session_id)], form, output)
-
-
-def _export_all(screen: Screen, backend: Backend, form: str, output: str | None) -> None:
-    """Fails unless it is whole, since nobody reads the warnings of a nightly backup."""
-    from longtalk.app.cli.wording import counted
-    from longtalk.util.backends import warn_of_user_folders
-    from longtalk.util.backends.file.backend import FileBackend
-
-    logs, unreadable = list(backend.logs()), []
-    if isinstance(backend, FileBackend):
-        warn_of_user_folders(backend.folder)
-        unreadable = backend.unreadable
-    if not logs:
-        raise LongtalkError("There are no sessions to export. Check --storage and --location.")
-    export_logs(screen, logs, form, output)
-    if unreadable:
-        files = counted(len(unreadable), "file")
-        raise LongtalkError(f"The export lacks {files}, skipped above. Mend each, or move it away.")
-
-
-def export_logs(screen: Screen, logs: Iterable[Log], form: str | None, output: str | None) -> None:
-    """To the new file `output`, or to stdout."""
-    from longtalk.util.formats.exporting import export_session
-
-    form = form or _FORMATS_BY_SUFFIX.get(Path(output or "").suffix.lower(), "markdown")
-    if output is None:
-        out = io.BytesIO() if screen.is_terminal else sys.stdout.buffer
-        for log in logs:
-            export_session(log, form, out)
-        if screen.is_terminal and isinstance(out, io.BytesIO):
-            screen.line(out.getvalue().decode(errors="replace").removesuffix("\n"))
-        return
-    path = Path(output).expanduser()
-    try:
-        file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
-    except FileExistsError:
-        raise UsageError(f"{path} exists already. Give a new name, or remove it first.") from None
-    try:
-        with file:
-            for log in logs:
-                export_session(log, form, file)
-    except BaseException:
-        path.unlink()  # half a backup would pass for a whole one
-        raise
-    screen.note(f"Wrote {path} ({form}).")
 
 
 COMMANDS = [import_, export]

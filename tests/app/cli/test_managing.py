@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from langchain_core.messages import messages_from_dict
 
-from longtalk.util.history import FileSystemChatMessageHistory, create_history, open_history
+from longtalk.util.history import create_history, open_history
 from tests.support.command import COMMAND, sent
 from tests.support.messages import small_talk
 from tests.support.stores import on_lasting_stores
@@ -82,13 +82,6 @@ def test_a_backup_that_lacks_a_session_fails_but_holds_the_rest(longtalk):
     Path("chats/bad.jsonl").write_text("{damaged\n")
     result = longtalk("export", "--all", "--location", "chats")
     assert (result.status, "bad.jsonl" in result.err, "whole" in result.out) == (1, True, True)
-
-
-@pytest.mark.parametrize("command", [["export", "--all", "--location", "chats"], ["import", "chats"]])
-def test_the_stores_of_other_users_are_not_passed_over_in_silence(longtalk, command):
-    for user_id in ("", "ann"):
-        FileSystemChatMessageHistory("chats", "s", user_id).add_user_message("hello")
-    assert "user_id are not included" in longtalk(*command).err
 
 
 def test_a_backup_puts_back_large_content_that_was_lost(longtalk):

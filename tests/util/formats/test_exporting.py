@@ -1,4 +1,3 @@
-import io
 import json
 import subprocess
 import sys
@@ -23,9 +22,7 @@ LARGE = "红烧肉\0 " * 30_000
 
 
 def exported(log, format):
-    out = io.BytesIO()
-    export_session(log, format, out)
-    return out.getvalue()
+    return b"".join(export_session(log, format))
 
 
 @pytest.fixture
@@ -90,7 +87,7 @@ def test_a_raw_log_without_its_content_says_what_is_missing(log, bring):
         (lambda lines: lines[:2] + lines[3:], "lacks some lines"),
         (lambda lines: lines[:2] + lines[1:], "line 3.*out of order"),
         (lambda lines: [line.replace(b'"ref":"', b'"ref":"../') for line in lines], "damaged"),
-        (lambda lines: [lines[0].replace(b'"version":1', b'"version":2'), *lines[1:]], "Upgrade"),
+        (lambda lines: [lines[0].replace(b'"version":1', b'"version":3'), *lines[1:]], "Upgrade"),
     ],
 )
 def test_a_damaged_backup_restores_nothing_of_its_session(log, bring, store, damage, error_text):

@@ -156,6 +156,7 @@ def lines(*values):
     ("content", "sizes"),
     [
         (openai("a", "b"), [2]),
+        (b"```json\n// Monday\n%b,\n```" % lines(openai("a", "b")), [2]),
         (lines(*openai("a", "b")), [2]),
         (lines({"messages": openai("a")}, {"messages": openai("a", "b")}), [1, 2]),
         (lines(openai("a", "b"), openai("a")), [2, 1]),

@@ -103,6 +103,12 @@ SHAPES = {
     ),
     "type": ([{"type": "user", "content": ASKED}, {"type": "gemini", "content": ANSWERED}], "chat", ASKED),
     "pairs": ({"标题": "Oven", "记录": [{"Question": ASKED, "Answer": ANSWERED}]}, "chat", "Oven"),
+    "typed by hand": (
+        [{"Role": "ＵＳＥＲ：", "Text": ASKED}, {"Role": "AI.", "Text": ANSWERED}],
+        "chat",
+        ASKED,
+    ),
+    "pair with a name": ([{"user": "Ann", "message": ASKED, "response": ANSWERED}], "chat", ASKED),
     "tuples": ([["human", ASKED], ["ai", ANSWERED]], "chat", ASKED),
     "dumpd": (dumpd([HumanMessage(ASKED), AIMessage(ANSWERED)]), "chat", ASKED),
     "flag": ([{"is_user": True, "mes": ASKED}, {"is_user": False, "mes": ANSWERED}], "chat", ASKED),
@@ -183,6 +189,10 @@ CALL = {"name": "look", "args": {"q": 1}}
 @pytest.mark.parametrize(
     "turns",
     [
+        [
+            {"prompt": "", "response": "", "tool_calls": [CALL | {"id": 1}]},
+            {"prompt": "", "response": "", "tool_results": [{"name": "look", "output": "seen"}]},
+        ],
         [{"from": "function_call", "value": json.dumps(CALL)}, {"from": "observation", "value": "seen"}],
         [{"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "content": "seen"}],
         [

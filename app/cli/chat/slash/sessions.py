@@ -3,7 +3,7 @@
 from longtalk import UsageError
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.chat.slash.arguments import unquoted
-from longtalk.app.cli.commands.transfer import export_logs
+from longtalk.app.cli.exporting import export_logs
 from longtalk.app.cli.transcript import replay
 from longtalk.util.internal import new_session_id
 
