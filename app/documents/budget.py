@@ -65,7 +65,8 @@ class Portion:
 
     @classmethod
     def of(cls, text: str, memory: Memory, model: Model) -> "Portion":
-        window = memory.preview(text, recall=False)
+        # A message's `text` is a subclass of str, in which pydantic refuses a lone surrogate.
+        window = memory.preview(str(text), recall=False)
         share = min(len(window.history[-1].text) / len(text), 1)
         tokens = estimate_text(text)
         return cls(

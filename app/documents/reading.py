@@ -56,6 +56,12 @@ def glance(path: Path) -> str:
     return "other"
 
 
+def is_plain(start: bytes) -> bool:
+    """Whether a stream that begins so can be read line by line: it is no picture, PDF or archive."""
+    is_picture = any(re.match(mark, start) for mark in (*_PICTURES.values(), _OTHER_PICTURES))
+    return not (is_picture or start.startswith((_ZIP, _OLD_OFFICE)) or _is_pdf(start, ""))
+
+
 def read_stream(file: BinaryIO, name: str) -> Document:
     """Read an open file or a pipe, and never further than the limit for its kind."""
     start = file.read(_START)

@@ -51,6 +51,6 @@ def find_encoding(data: bytes, name: str) -> str:
 
 
 def _is_padded(text: str) -> bool:
-    """Whether this is UTF-8 with a few NULs, as an export or a crash leaves. In UTF-16 they are everywhere."""
+    """Whether this is UTF-8 with a few NULs, as an export or a crash leaves. UTF-16 is full of them."""
     pieces = [piece for piece in text.split("\0") if piece]
     return sum(map(len, pieces)) > 5 * len(pieces) and not _NOT_IN_TEXT.search(text)

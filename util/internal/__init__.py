@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from longtalk.util._base.encoding import decode as decode
+    from longtalk.util._base.encoding import find_encoding as find_encoding
     from longtalk.util._base.files import explained as explained
     from longtalk.util._base.files import make_private_folder as make_private_folder
     from longtalk.util._base.files import write_whole as write_whole
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from longtalk.util.log.state import State as State
 
 _NAMES = {
-    "_base.encoding": "decode",
+    "_base.encoding": "decode find_encoding",
     "_base.files": "explained make_private_folder write_whole",
     "_base.folders": "data_folder",
     "_base.json": "to_json",

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 from longtalk import LongtalkError, UsageError
 from longtalk.app.cli.file_flag import Matches
 from longtalk.app.documents.document import LARGEST_TEXT, Document, check_size, counted
-from longtalk.app.documents.reading import read_path, read_stream
-from longtalk.util._base.encoding import find_encoding
+from longtalk.app.documents.reading import is_plain, read_path, read_stream
+from longtalk.util.internal import find_encoding
 
 if TYPE_CHECKING:
     from langchain_core.messages import HumanMessage
@@ -71,6 +72,8 @@ def piped_lines() -> Iterator[str]:
     """Each line as soon as it is there, since the writer may be waiting for the answer to the last."""
     source: Any = sys.stdin.buffer
     start = source.peek()
+    if not is_plain(start):
+        raise UsageError(f"{_PIPED} is a picture or a document, not lines of a chat. Attach it with -f.")
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:2]:
         # Here a newline is more than one byte, so bytes can't be split first.
         text = io.TextIOWrapper(source, find_encoding(start, _PIPED), errors="replace")
@@ -138,18 +141,18 @@ def describe_portion(
         is_notable = any(each.name or each.extent for each in texts) or portion.is_above_default
         return f"Sending {describe(texts)} whole: {size}." if is_notable else ""
     if settings.budget and (portion.limit is None or settings.budget < portion.limit):
-        why = f"your budget is {settings.budget:,} (--budget)"
+        why = f"your --budget of {settings.budget:,}"
     elif portion.window:
-        why = f"the model's window of {portion.window:,} must also hold the prompt and the reply"
+        why = f"the model's window of {portion.window:,} with a reply"
     else:
-        why = f"the model's window is unknown, so the budget is {portion.budget:,} (--context-window sets it)"
+        why = f"the {portion.budget:,} that a model gets while its window is unknown (see --context-window)"
     rest = (
-        "Passages from the rest are recalled for each question."
+        "That leaves room for the chat, and for passages recalled from the rest for each question."
         if settings.strategy in ("auto", "retrieve")
         else "With --strategy auto, passages from the rest would be recalled."
     )
     share = f"{math.floor(portion.share * 100)}%" if portion.share >= 0.01 else "under 1%"
-    return f"Sending {share} of {describe(texts)}: that is {size} in all, and {why}. {rest}"
+    return f"Sending {share} of {describe(texts)}, the start and the end: {size} don't fit in {why}. {rest}"
 
 
 def _read_many(screen: Screen, path: Path, name: str) -> list[Document]:
@@ -181,6 +184,8 @@ def _framed(document: Document) -> str:
     if not (document.name or document.extent):
         return document.text
     name = " ".join(document.name.splitlines()).replace('"', "&quot;") or "piped input"
+    with suppress(UnicodeError):  # Bytes of a name that the locale can't decode arrive as surrogates.
+        name = name.encode(errors="surrogateescape").decode(errors="replace")
     return f'<file name="{name}">\n{document.text}\n</file>'
 
 

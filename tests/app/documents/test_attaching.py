@@ -113,12 +113,19 @@ def test_a_question_that_names_a_file_stays_a_question(longtalk, endpoint, proje
     assert (names(endpoint), f"{question}\n\n<file" in sent(endpoint)) == (["code/a.py"], True)
 
 
+def test_a_name_or_a_question_with_odd_characters_is_no_obstacle(longtalk, endpoint):
+    write({'odd/caf\udce9 "x"\n.txt': "text"})
+    assert longtalk("-f", "odd", "Read \udce9").status == 0
+    assert names(endpoint) == ["odd/caf\ufffd &quot;x&quot; .txt"]
+
+
 def test_a_picture_or_a_pdf_may_be_piped_in(longtalk, endpoint):
     longtalk("What is it?", stdin=PICTURE)
     text, picture = endpoint.requests[0]["messages"][-1]["content"]
     assert (text["text"], picture["image_url"]["url"][:22]) == ("What is it?", "data:image/png;base64,")
     longtalk(stdin=pdf("Total: 42"))
     assert sent(endpoint).endswith('<file name="piped input">\n[page 1]\nTotal: 42\n</file>')
+    assert (longtalk("chat", stdin=pdf("Total: 42")).status, len(endpoint.requests)) == (2, 2)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +164,7 @@ def test_a_file_above_the_default_budget_goes_whole_while_it_is_talked_about(lon
 @pytest.mark.parametrize(
     ("flags", "why"),
     [
-        (["--context-window", 200_000, "--budget", 9000], "your budget is 9,000"),
+        (["--context-window", 200_000, "--budget", 9000], "your --budget of 9,000"),
         (["--context-window", 8000, "--budget", 9000], "window of 8,000"),
         ([], "window is unknown"),
     ],
