@@ -76,11 +76,11 @@ class Bench:
     def chats(self, tokens=TOKENS, sessions=SESSIONS):
         """Lists of messages, of equal size."""
         chats, size = [[] for _ in range(sessions)], 0
-        for message in cycle(self.messages):
-            if size >= tokens:
-                return chats
-            chats[size * sessions // tokens].append(message)
+        messages = cycle(self.messages)
+        while size < tokens:
+            chats[size * sessions // tokens].append(message := next(messages))
             size += rough_tokens(message["content"])
+        return chats
 
     def race(self, **contenders):
         """The median milliseconds of each. The first question, which finds everything cold, is left out."""
@@ -118,7 +118,9 @@ def index_bytes(backend):
     if path := getattr(backend.index, "path", None):
         return path.stat().st_size
     with backend.index.transaction() as execute:
-        sizes = "+".join(f"pg_total_relation_size('longtalk_index_{name}')" for name in ("sessions", "blocks"))
+        sizes = "+".join(
+            f"pg_total_relation_size('longtalk_index_{name}')" for name in ("sessions", "blocks")
+        )
         return execute(f"SELECT {sizes}")[0][0]
 
 
@@ -137,7 +139,9 @@ def across_sessions(bench):
         one = fill(store.user("one"), [[message for chat in chats for message in chat]])
         ask = asker(many.history("new"), across=True)
         across, single = bench.race(across=ask, single=asker(one.history("s0")))
-        print(f"Recall across them: {across:.1f} ms. In one session: {single:.1f} ms. {across / single:.2f} ×")
+        print(
+            f"Recall across them: {across:.1f} ms. In one session: {single:.1f} ms. {across / single:.2f} ×"
+        )
         loading = median(forget_loaded() or ask(question) for question in bench.questions[:9])
         print(f"A process's first recall across them: {1000 * loading:.0f} ms.")
 
@@ -153,7 +157,9 @@ def among_users(bench):
                 for name, store in (("alone", empty), ("among", crowded))
             }
         )
-        print(f"Among {OTHER_USERS:,} other users: {among:.1f} ms. Alone: {alone:.1f} ms. {among / alone:.2f} ×")
+        print(
+            f"Among {OTHER_USERS:,} other users: {among:.1f} ms. Alone: {alone:.1f} ms. {among / alone:.2f} ×"
+        )
 
 
 def beside_a_cold_index(bench):

@@ -82,14 +82,14 @@ def checksum(text: str) -> int:
 
 
 def term_code(term: str) -> int:
-    """A term as 32 bits: a Chinese or Japanese character and the next, or else a checksum with the top bit set."""
+    """32 bits: a Chinese or Japanese character and the next, or else a checksum with its top bit set."""
     if len(term) <= 2 and all(ord(each) in _CODED for each in term):
         return ord(term[0]) - _CODED.start << 16 | sum(map(ord, term[1:]))
     return checksum(term) | _CHECKSUM
 
 
 def code_range(term: str) -> tuple[int, int]:
-    """The first and the last code that count as this term. A character is found by the pairs that it begins."""
+    """The first and last code that count as this term. A character is found by the pairs it begins."""
     code = term_code(term)
     return code, code | 0xFFFF if len(term) == 1 and code < _CHECKSUM else code
 
@@ -97,7 +97,9 @@ def code_range(term: str) -> tuple[int, int]:
 def without_implied(entries: Entries) -> Entries:
     """Without the characters that `code_range` finds by their pairs, which halves the postings of Chinese."""
     terms, implied = entries.terms, np.zeros(len(entries.terms), bool)
-    implied[:-1] = (terms[1:] & 0xFFFF0000 == terms[:-1]) & (terms[1:] != terms[:-1]) & (terms[1:] < _CHECKSUM)
+    implied[:-1] = (
+        (terms[1:] & 0xFFFF0000 == terms[:-1]) & (terms[1:] != terms[:-1]) & (terms[1:] < _CHECKSUM)
+    )
     return Entries(entries.table, terms[~implied], entries.places[~implied])
 
 

@@ -23,7 +23,17 @@ from longtalk.util.log.reading import opening_of
 from longtalk.util.log.records import Record
 from longtalk.util.log.state import State, merged
 from longtalk.util.recall import index_rows
-from longtalk.util.recall.blocks import FIELDS, MINUTES_A_DAY, Entries, Passage, checksum, entries_of, pack, term_code, without_implied
+from longtalk.util.recall.blocks import (
+    FIELDS,
+    MINUTES_A_DAY,
+    Entries,
+    Passage,
+    checksum,
+    entries_of,
+    pack,
+    term_code,
+    without_implied,
+)
 from longtalk.util.recall.index_rows import VERSION, WORDS, Block, Indexed, Progress, with_index
 from longtalk.util.recall.passages import passages, rough_tokens
 from longtalk.util.recall.searchable import searchable_text

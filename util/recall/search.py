@@ -51,7 +51,7 @@ def search(corpus: Corpus, query: str, limit: int, since: datetime | None = None
         start += len(some)
         # A title is no message, so its hit points to where its session begins.
         shown = {each: _first(corpus, each, eligible) if is_title[each] else each for each in some}
-        records = corpus.records([*some, *shown.values()])
+        records = corpus.records([*some, *(each for each in shown.values() if each >= 0)])
         for each, message in shown.items():
             if message in hits or each not in records or message not in records:
                 continue
@@ -142,10 +142,10 @@ class _Words:
 
 
 def _first(corpus: Corpus, title: int, eligible: Flags) -> int:
-    """The first eligible message of a title's session; the title itself if there is none."""
+    """The first eligible message of a title's session; -1 if there is none."""
     session = corpus.session_of[title]
     start, end = corpus.session_starts[session : session + 2].tolist()
-    return start + int(eligible[start:end].argmax()) if eligible[start:end].any() else title
+    return start + int(eligible[start:end].argmax()) if eligible[start:end].any() else -1
 
 
 def _is_before(record: Record, since: datetime) -> bool:

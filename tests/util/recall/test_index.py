@@ -3,6 +3,7 @@ import os
 import random
 import sqlite3
 import stat
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -15,6 +16,9 @@ from longtalk.util.recall.loaded import forget_loaded
 from longtalk.util.recall.recall import Recall
 from longtalk.util.recall.search import search_backend
 from tests.support.processes import open_at, together
+from tests.support.stores import on_lasting_stores, on_stores
+from tests.support.traces import traces
+from tests.util.recall.conftest import Chat
 
 
 def sql(chat, statement):
@@ -225,3 +229,112 @@ def test_a_rebuild_lets_other_sessions_in_between_its_batches(on_disk, small_blo
     )
     assert large.found("soup")
     assert found == [1, 2, 3, 4]
+
+
+def stored_blocks(backend):
+    with backend.index.transaction() as execute:
+        return [bytes(data) for (data,) in execute("SELECT data FROM longtalk_index_blocks")]
+
+
+@on_lasting_stores
+@pytest.mark.parametrize("way", ["message", "text", "session", "user"])
+def test_an_erasure_leaves_no_block_that_knew_the_text(root, place, way):
+    ann = root.user("ann")
+    history = ann.history("s")
+    history.add_messages([("human", "Hello."), ("human", "My xylophone.")])
+    assert ann.search("xylophone")
+    [block] = stored_blocks(ann.backend)
+    {
+        "message": lambda: history.erase(2),
+        "text": lambda: ann.erase_text("xylophone"),
+        "session": history.delete,
+        "user": lambda: root.delete_user("ann"),
+    }[way]()
+    assert stored_blocks(ann.backend) == []
+    assert traces(place, "xylophon") == []
+    if (path := getattr(ann.backend.index, "path", None)) and path.exists():
+        assert block[8:24] not in path.read_bytes()
+    assert ann.search("xylophone") == []
+
+
+def test_what_was_read_before_an_erasure_is_not_indexed_after_it(on_disk, monkeypatch):
+    chat, terms = on_disk().say("My xylophone.", "My kiln."), index.terms
+
+    def erase_meanwhile(text):
+        if "xylophone" in text:
+            on_disk().history.erase(1)
+        return terms(text)
+
+    monkeypatch.setattr(index, "terms", erase_meanwhile)
+    assert chat.found("kiln") == ["My kiln."]
+    assert sizes(chat) == [("s", 1)]
+
+
+def test_an_erasure_that_missed_the_index_is_noticed(on_disk, monkeypatch):
+    chat = on_disk().say("My xylophone.", "My kiln.")
+    assert chat.found("xylophone")
+    monkeypatch.setattr(type(chat.log.backend.index), "erase", lambda *_: None)
+    chat.history.erase(1)
+    assert chat.say("More.").found("xylophone") == []
+    assert sizes(chat) == [("s", 2)]
+
+
+@on_lasting_stores
+def test_a_turn_reads_no_log_that_has_not_changed_and_another_process_builds_nothing(root, monkeypatch):
+    ann = root.user("ann")
+    for name in "abc":
+        ann.history(name).add_user_message(f"kiln {name}")
+    index.index_sessions(ann.backend, ["a", "b", "c"])
+    forget_loaded()
+    ann.history("b").add_user_message("glaze")
+    opened, log_at = [], ann.backend.log_at
+    monkeypatch.setattr(ann.backend, "log_at", lambda key: opened.append(key) or log_at(key))
+    assert ann.search("unheard") == ann.search("unheard") == []
+    assert opened == ["b"]
+
+
+def test_one_user_s_cold_index_keeps_nobody_else_waiting(root, monkeypatch):
+    for user in ("ann", "bob"):
+        root.user(user).history("s").add_user_message(f"kiln of {user}")
+    begun, may_end, terms = threading.Event(), threading.Event(), index.terms
+
+    def slowly(text):
+        if "ann" in text:
+            begun.set()
+            assert may_end.wait(30)
+        return terms(text)
+
+    monkeypatch.setattr(index, "terms", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        cold = pool.submit(root.user("ann").search, "kiln")
+        assert begun.wait(30)
+        assert Chat(root.user("bob").history("new")).across().found("kiln") == ["kiln of bob"]
+        may_end.set()
+        assert len(cold.result()) == 1
+
+
+def write_release_1_index(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA user_version = 2;"
+            "CREATE TABLE sessions (key); INSERT INTO sessions VALUES ('zanzibar')"
+        )
+
+
+@on_lasting_stores
+@pytest.mark.parametrize("first_use", ["search", "erasure"])
+def test_release_1_s_index_is_replaced(root, first_use):
+    root.history("s").add_messages([("human", "kiln"), ("human", "glaze")])
+    path = getattr(root.backend.index, "path", None) or root.backend.database.dialect.index_path
+    write_release_1_index(path)
+    assert root.search("kiln") if first_use == "search" else root.erase_text("glaze")
+    assert not any(b"zanzibar" in each.read_bytes() for each in path.parent.glob(f"{path.name}*"))
+    assert root.search("kiln")
+
+
+@on_stores("postgres")
+def test_postgresql_keeps_nothing_on_the_host(root, home):
+    root.user("ann").history("s").add_user_message("kiln")
+    assert root.user("ann").search("kiln")
+    assert list(home.rglob("*")) == []

@@ -1,10 +1,16 @@
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
+from langchain_core.messages import AIMessage
+from sqlalchemy import Engine, event
 
+import longtalk
+from longtalk.util.recall.loaded import forget_loaded
 from longtalk.util.recall.search import search_backend
 from longtalk.util.recall.terms import is_follow_up
+from tests.support.stores import on_sql_stores
 
 
 def marked(chat, query):
@@ -73,6 +79,97 @@ def test_words_far_apart_in_one_message_match(chat):
 def test_a_search_of_one_session_goes_on_to_partial_matches_the_rarest_first(chat):
     chat.say("locker number 417", "a locker", "number one", "number two", "neither")
     assert chat.found("my locker number") == ["locker number 417", "a locker", "number two", "number one"]
+
+
+@pytest.fixture
+def store():
+    return longtalk.open_store("memory")
+
+
+def ranked(store, query, *texts):
+    for number, text in enumerate(texts):
+        store.history(f"s{number}").add_user_message(text)
+    return [hit.text for hit in store.search(query)]
+
+
+def test_hits_with_all_the_words_come_first_however_long_and_old(store):
+    both = f"A cheap hotel. {'Some other words. ' * 12}".strip()
+    texts = [both, "hotel hotel hotel", "A hotel, among other things.", "Cheap!", "Neither."]
+    assert ranked(store, "cheap hotels", *texts) == [both, "Cheap!", *texts[1:3]]
+
+
+@pytest.mark.parametrize("query", ["京都樱花", "京都的樱花", "京都 樱花"])
+def test_chinese_words_match_apart(store, query):
+    texts = ["京都樱花很美", "去京都看樱花", "东京都樱桃", "北京"]
+    assert set(ranked(store, query, *texts)[:2]) == set(texts[:2])
+    assert "北京" not in ranked(store, query)
+
+
+def test_chinese_characters_match_where_no_pair_does(store):
+    assert ranked(store, "吃辣", "我不能吃太辣", "吃饭", "爱吃辣") == ["爱吃辣", "我不能吃太辣"]
+
+
+def test_a_hit_names_what_page_and_erase_take(root):
+    history = root.user("ann").history("Trip 1")
+    history.add_messages([("human", "Where to stay?"), ("ai", "Hotel Roma.")])
+    [hit] = root.user("ann").search("hotel")
+    last = history.page().items[-1]
+    assert (hit.session_id, hit.message_id, hit.time, hit.title) == (
+        "Trip 1",
+        last.id,
+        last.time,
+        "Where to stay?",
+    )
+    history.erase(hit.message_id)
+    assert root.user("ann").search("hotel") == []
+
+
+def test_the_present_title_is_searched_and_points_to_the_first_message(store):
+    history = store.history("a")
+    history.add_messages([("human", "Which hotel?"), ("ai", "That one.")])
+    store.history("b").add_user_message("Hotel?")
+    history.rename("Paris")
+    assert store.search("paris")
+    history.rename("Rome")
+    [hit] = store.search("rome")
+    assert (hit.role, hit.text, hit.message_id, store.search("paris")) == ("title", "Rome", 1, [])
+    assert [hit.session_id for hit in store.search("hotel in Rome")] == ["a", "b"]
+
+
+def test_the_arguments_of_tool_calls_are_searched(store):
+    arguments = {"title": "Plan", "files": [{"content": "first\nsieve 筛子"}], "size": None}
+    call = {"id": "c", "name": "artifacts", "args": arguments}
+    store.history("a").add_messages([AIMessage("Here.", tool_calls=[call])])
+    for word in ("sieve", "筛子"):
+        assert [hit.text for hit in store.search(word)] == [
+            "Here.\nartifacts(title=Plan, content=first\nsieve 筛子)"
+        ]
+
+
+def test_since_goes_by_the_moment_and_not_by_the_speaker_s_clock(store):
+    times = ["2026-03-01T19:00:29+09:00", "2026-03-01T02:00:30-08:00", "2026-02-01T23:00:00+00:00"]
+    store.history("a").add_messages([{"type": "human", "content": "kiln", "time": time} for time in times])
+    assert [
+        hit.message_id for hit in store.search("kiln", since=datetime(2026, 3, 1, 10, 0, 30, tzinfo=UTC))
+    ] == [2]
+
+
+@on_sql_stores
+def test_a_search_makes_as_many_queries_among_many_sessions_as_among_few(root):
+    def queries(user, sessions):
+        for number in range(sessions):
+            user.history(f"s{number}").add_user_message(f"kiln {number}")
+        user.search("kiln")
+        forget_loaded()
+        made = []
+        event.listen(Engine, "before_cursor_execute", count := lambda *_: made.append(1))
+        try:
+            assert len(user.search("kiln")) == min(sessions, 20)
+        finally:
+            event.remove(Engine, "before_cursor_execute", count)
+        return len(made)
+
+    assert 0 < queries(root.user("few"), 2) == queries(root.user("many"), 25)
 
 
 def test_searching_imports_nothing_heavy(on_disk, tmp_path):
