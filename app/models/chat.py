@@ -17,15 +17,19 @@ from langchain_openai import ChatOpenAI
 from pydantic import ValidationError
 
 from longtalk.app.models.calls import argument_text, set_calls
-from longtalk.app.models.dialects import corrected, needs_responses_api
+from longtalk.app.models.dialects import corrected, needs_responses_api, refused_option
 from longtalk.app.models.reasoning import read_reasoning, replay_reasoning, without_thinking
 from longtalk.app.models.streams import IS_TOTAL, StreamRepairer, as_chunk
 from longtalk.app.settings.presets import Dialect
+from longtalk.util.errors import ModelError
+from longtalk.util.llm.failures import quoted
+from longtalk.util.llm.provider_errors import read_provider_error
 from longtalk.util.window.repair import short_id
 
 
 class CompatibleChat(ChatOpenAI):
     dialect: Dialect = Dialect()
+    option_names: tuple[str, ...] = ()  # the options that the user chose, for an error to point at
     stream_usage: bool | None = True
     require_finish_signal: bool | None = True
 
@@ -155,6 +159,13 @@ class CompatibleChat(ChatOpenAI):
             if dialect in tried:
                 if len(tried) > 1:
                     self.dialect = tried[0]  # only what has worked is kept
+                if option := refused_option(error, self.option_names):
+                    # No smaller request would cure it, so it must not pass for an unknown refusal.
+                    said = quoted(read_provider_error(error), self)
+                    raise ModelError(
+                        f"The server refused the option {option} ({said}). "
+                        f"Change it, or unset it with `/set {option} default` or `--option {option}=`."
+                    ) from error
                 raise
             self.dialect = dialect
 

@@ -14,7 +14,7 @@ from longtalk.app.models.dialects import dialect_of
 from longtalk.app.models.endpoint import Endpoint
 from longtalk.app.models.listing import only_model
 from longtalk.app.models.options import with_options
-from longtalk.app.models.probe import Abilities, ask_abilities
+from longtalk.app.models.probe import RAISE_NUM_CTX, Abilities, ask_abilities
 from longtalk.app.models.resolving import resolve, unused_key_advice
 from longtalk.app.settings import load_settings
 from longtalk.util._base.logging import logger
@@ -23,7 +23,6 @@ from longtalk.util.llm.limits import keep_limit_between_runs
 
 # The most texts that DashScope, the strictest, embeds in one request.
 EMBEDDING_BATCH = 10
-RAISE_NUM_CTX = "To raise that, start it with OLLAMA_CONTEXT_LENGTH, or set num_ctx in a Modelfile."
 
 
 def connect(endpoint: Endpoint, context_window: int | None = None) -> CompatibleChat:
@@ -35,6 +34,7 @@ def connect(endpoint: Endpoint, context_window: int | None = None) -> Compatible
         return _connect_embedded(endpoint, context_window)
     model = _make_model(endpoint)
     abilities = ask_abilities(model.root_client, endpoint, model.model_name)
+    model.dialect = replace(model.dialect, ignores_num_ctx=abilities.cuts_silently)
     if context_window and abilities.cuts_silently and context_window > (abilities.window or 0):
         sizes = f"{abilities.window:,} tokens, not {context_window:,}"
         logger.warning("Ollama gives %s %s. %s", model.model_name, sizes, RAISE_NUM_CTX)

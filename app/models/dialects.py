@@ -4,6 +4,7 @@ A gateway can put any provider behind any address, so a refusal that says how to
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -87,3 +88,25 @@ def corrected(dialect: Dialect, error: Exception) -> Dialect:
         return dialect
     changes = next((each.changes for each in _CORRECTIONS if each.words.search(said.details)), {})
     return replace(dialect, **changes)
+
+
+def refused_option(error: Exception, options: Iterable[str]) -> str | None:
+    """The option that this refusal is about, if it is clearly about one."""
+    said = read_provider_error(error)
+    if said.status not in (400, 422) or said.is_overflow or said.is_about_reply_length:
+        return None
+    for name in options:
+        word = (
+            "reasoning[_.]effort|support thinking|enable_thinking" if name == "reasoning" else re.escape(name)
+        )
+        patterns = [
+            rf'"param": "({word})"',
+            rf"(argument supplied|parameter|property|field)\W{{1,4}}({word})\b",
+        ]
+        if len(name) > 6 or "_" in name:  # `user` and `stop` are ordinary words too
+            complaint = f"{_UNKNOWN}|does not|invalid|must be|only"
+            patterns += [rf"\b({word})\b.{{0,40}}({complaint})", rf"({complaint}).{{0,40}}\b({word})\b"]
+        # The words alone, as the rest of a body may echo the whole request.
+        if re.search(patterns[0], said.details) or any_of(*patterns[1:]).search(said.text[:500]):
+            return name
+    return None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from longtalk.app.models.chat import CompatibleChat
+from longtalk.app.models.probe import RAISE_NUM_CTX
 from longtalk.app.settings.presets import Dialect
 from longtalk.util._base.logging import logger
 
@@ -25,7 +26,10 @@ def with_options(model: CompatibleChat, options: Mapping[str, Any]) -> Compatibl
             "%s takes a temperature only with --reasoning none, so it gets none.", model.model_name
         )
         del own["temperature"]
-    return model.model_copy(update=own | {"extra_body": _nested(fields) or None})
+    if model.dialect.ignores_num_ctx and fields.keys() & {"num_ctx", "options.num_ctx"}:
+        logger.warning("Ollama takes no num_ctx in a request. %s", RAISE_NUM_CTX)
+    names = tuple(name for name in options if name != "max_tokens")  # whose refusals are known already
+    return model.model_copy(update=own | {"extra_body": _nested(fields) or None, "option_names": names})
 
 
 def _reasoning(level: str, dialect: Dialect) -> tuple[str | None, dict[str, Any]]:

@@ -18,6 +18,7 @@ from longtalk.util._base.logging import logger
 PROBE_SECONDS = 3
 LOAD_SECONDS = 300
 SMALLEST_DEFAULT = 4096  # tokens, in Ollama and in LM Studio
+RAISE_NUM_CTX = "For a larger window, start it with OLLAMA_CONTEXT_LENGTH, or set num_ctx in a Modelfile."
 
 
 @dataclass(frozen=True)

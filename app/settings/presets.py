@@ -24,6 +24,7 @@ class Dialect:
     tools_forbid_reasoning: bool = False
     only_streams: bool = False
     takes_stream_options: bool = True
+    ignores_num_ctx: bool = False
     # OpenAI's code for an empty account, insufficient_quota, here means too many tokens a minute.
     quota_is_a_rate: bool = False
 

@@ -101,7 +101,7 @@ def _classified(error: Exception, model: Model | None) -> ModelError:
     place = mask_url(str(url)) if url else "the model's server"
 
     def line(cause: str, advice: str) -> str:
-        return f"{cause} ({_quote(said, model)}). {advice}"
+        return f"{cause} ({quoted(said, model)}). {advice}"
 
     def transient(cause: str) -> ModelError:
         kind = InternalServerError if status == 500 else TransientModelError
@@ -219,7 +219,8 @@ def _is_out_of_credit(said: ProviderError, model: Model | None) -> bool:
     return bool(_NO_CREDIT.search(details))
 
 
-def _quote(said: ProviderError, model: Model | None) -> str:
+def quoted(said: ProviderError, model: Model | None) -> str:
+    """The provider's status and words as one short line, without the model's key."""
     held = getattr(unbound(model), "__dict__", {}).values()
     keys = [value.get_secret_value() for value in held if hasattr(value, "get_secret_value")]
     text = _one_line(mask_secrets(said.text, keys))

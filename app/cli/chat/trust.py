@@ -13,7 +13,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from longtalk import LongtalkError, StorageError
 from longtalk.app.cli.line_files import LineFile, always_pins
@@ -34,7 +34,7 @@ class Agreements:
         self._confirm = confirm
         self._file = LineFile("trusted.txt")
         self._given: set[str] = set()
-        self.declined: set[str] = set()  # in this run
+        self._declined: set[str] = set()  # in this run
 
     def has(self, name: str) -> bool:
         if name not in self._given:
@@ -56,10 +56,16 @@ class Agreements:
 
     def ask_or_warn(self, name: str, question: str, warning: str) -> bool:
         """For what a turn can do without: a no holds for the run, and is followed by one warning."""
-        if name not in self.declined and not self.ask(name, question):
-            self.declined.add(name)
+        if name not in self._declined and not self.ask(name, question):
+            self._declined.add(name)
             logger.warning("%s", warning)
         return self.has(name)
+
+
+class _Seen(NamedTuple):
+    stamp: str
+    server: str | None
+    is_recalled: bool
 
 
 class Trust:
@@ -71,9 +77,7 @@ class Trust:
         self._endpoints: Sequence[Endpoint] = ()
         self._from_session: Endpoint | None = None
         self._announced: set[str] = set()
-        self._servers: dict[
-            str, tuple[str, set[str | None]]
-        ] = {}  # by session: its stamp, and whom it was told to
+        self._sessions: dict[str, _Seen] = {}  # by key, so that a turn reads only those that changed
 
     def turn_to(self, endpoints: Sequence[Endpoint], from_session: bool) -> None:
         """`from_session` says that only the session names the first endpoint, the chat's own."""
@@ -156,15 +160,19 @@ class Trust:
 
     def _told_to(self, store: Store, session_id: str) -> set[str | None]:
         """The servers of all else that the user's memory holds. None stands for one that isn't known."""
-        backend, servers = store.backend, set[str | None]()
+        backend, facts = store.backend, store.facts.list()
         own = backend.log(session_id).key
+        with_facts = {backend.log(fact.session_id).key for fact in facts if fact.session_id is not None}
+        servers: set[str | None] = {None for fact in facts if fact.session_id is None}
         for key, stamp in backend.stamps().items():
-            if self._servers.get(key, ("",))[0] != stamp:
+            if key not in self._sessions or self._sessions[key].stamp != stamp:
                 state = read_state(log) if (log := backend.log_at(key)) else State()
-                kept = Endpoint.from_json(state.client)
-                is_recalled = state.last_id and not state.unshared
-                self._servers[key] = stamp, {kept.server if kept else None} if is_recalled else set()
-            servers |= self._servers[key][1] if key != own else set()
+                kept, has_messages = Endpoint.from_json(state.client), bool(state.total or state.floor)
+                self._sessions[key] = _Seen(
+                    stamp, kept.server if kept else None, has_messages and not state.unshared
+                )
+            if key != own and (self._sessions[key].is_recalled or key in with_facts):
+                servers.add(self._sessions[key].server)
         return servers
 
     def _note_use(self) -> None:

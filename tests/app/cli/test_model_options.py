@@ -104,6 +104,33 @@ def test_a_wrong_value_is_refused_in_one_line(longtalk, endpoint, flags, words):
     assert (words in err, "very-secret" in err) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("reasoning=high", '"mock" does not support thinking'),
+        ("temperature=0", "invalid temperature: only 1 is allowed for this model"),
+        ("top_k=5", "Unrecognized request argument supplied: top_k"),
+        ("seed=1", "Unknown parameter: 'seed'."),
+    ],
+)
+def test_an_option_that_the_server_refuses_is_named_and_costs_no_history(longtalk, endpoint, option, words):
+    longtalk("One")
+    endpoint.default = Failure(400, words)
+    status, _, err = longtalk("-c", "--option", "user=ann", "--option", option, "Two")
+    assert (status, len(endpoint.requests), f"/set {option.partition('=')[0]} default" in err) == (1, 2, True)
+
+
+def test_a_refusal_that_only_holds_an_options_word_is_still_recovered_from(longtalk, endpoint):
+    longtalk("One")
+    endpoint.script(Failure(400, "The role 'user' is invalid here."))
+    assert longtalk("-c", "--option", "user=ann", "Two").out == "OK.\n"
+
+
+def test_ollama_is_said_to_ignore_num_ctx(longtalk, endpoint):
+    endpoint.pages["/api/ps"] = {"models": [{"name": "mock", "context_length": 4096}]}
+    assert "OLLAMA_CONTEXT_LENGTH" in longtalk("--option", "num_ctx=8192", "Hi").err
+
+
 def test_a_setting_that_slipped_under_the_options_table_is_not_sent(longtalk, endpoint, home):
     (home / "config.toml").write_text("[options]\ntop_p = 1\nbudget = 4000")
     assert "Move it above" in longtalk("Hi").err
