@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from longtalk.util._base import sync
-from longtalk.util.backends import Location, open_backend
+from longtalk.util.backends import AnyLocation, open_backend
 from longtalk.util.backends.memory import MemoryBackend
 from longtalk.util.errors import UsageError
 from longtalk.util.facts.facts import Facts
@@ -26,7 +26,7 @@ _CURSOR = re.compile("[0-9a-f]{13,64}")
 
 
 def open_store(
-    storage: str = "memory", location: Location = None, *, user_id: str | None = None, vacuum: bool = True
+    storage: str = "memory", location: AnyLocation = None, *, user_id: str | None = None, vacuum: bool = True
 ) -> "Store":
     """Open a place for conversations. Nothing is created until the first message is added.
 
@@ -35,8 +35,8 @@ def open_store(
 
     Args:
         storage: "memory" (a new, private store), "file" or "sql".
-        location: A folder for "file"; a SQLite file or a database URL for "sql". By default the `longtalk`
-            command's own.
+        location: A folder for "file"; a SQLite file, a database URL or an SQLAlchemy Engine for "sql". By
+            default the `longtalk` command's own.
         user_id: Gives that user's store, as `Store.user` does. By default you get the root store.
         vacuum: Whether each erasure rewrites a SQLite file, which other writers wait for. With False, erased
             text may stay in the file's unused space until you call `Store.vacuum`.

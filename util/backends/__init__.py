@@ -3,6 +3,7 @@
 import os
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from longtalk.util._base.folders import data_folder
 from longtalk.util._base.logging import logger
@@ -10,17 +11,23 @@ from longtalk.util._base.secrets import mask_url
 from longtalk.util.errors import UsageError
 from longtalk.util.log.protocol import Backend
 
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+else:
+    Engine = Any  # SQLAlchemy is slow to load
+
 Location = str | os.PathLike[str] | None
+AnyLocation: TypeAlias = Location | Engine
 
 
 def open_backend(
-    storage: str, location: Location = None, user_id: str | None = None, vacuum: bool = True
+    storage: str, location: AnyLocation = None, user_id: str | None = None, vacuum: bool = True
 ) -> Backend:
     backend = _open_root(storage, location, vacuum)
     return backend if user_id is None else backend.user(user_id)
 
 
-def _open_root(storage: str, location: Location, vacuum: bool) -> Backend:
+def _open_root(storage: str, location: AnyLocation, vacuum: bool) -> Backend:
     """Each store is imported only when it is asked for: SQLAlchemy is slow to load."""
     if storage == "memory":
         from longtalk.util.backends.memory import PROCESS_BACKEND
@@ -31,12 +38,20 @@ def _open_root(storage: str, location: Location, vacuum: bool) -> Backend:
     if storage == "file":
         from longtalk.util.backends.file.backend import FileBackend
 
-        return FileBackend(_log_folder(location))
+        return FileBackend(_log_folder(as_path(location)))
     if storage == "sql":
         from longtalk.util.backends.sql.backend import open_sql_backend
 
         return open_sql_backend(location, vacuum)
     raise UsageError(f"There is no storage {storage!r}. Use 'memory', 'file' or 'sql'.")
+
+
+def as_path(location: AnyLocation) -> Location:
+    if location is None or isinstance(location, str | os.PathLike):
+        return location
+    raise UsageError(
+        f"File storage needs a folder, not a {type(location).__name__}. For a database, use 'sql'."
+    )
 
 
 def is_json_path(location: Location) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from longtalk.util.backends import Location, open_backend
+from longtalk.util.backends import AnyLocation, as_path, open_backend
 from longtalk.util.history.classes import FileSystemChatMessageHistory, InMemoryChatMessageHistory
 from longtalk.util.history.history import History
 from longtalk.util.history.messages import MessageLike
@@ -12,7 +12,7 @@ from longtalk.util.log.protocol import new_session_id
 def open_history(
     storage: str = "memory",
     session_id: str | None = None,
-    location: Location = None,
+    location: AnyLocation = None,
     *,
     user_id: str | None = None,
 ) -> History:
@@ -23,15 +23,15 @@ def open_history(
     Args:
         storage: "memory", "file" or "sql".
         session_id: Any text of up to 4,096 characters. By default a new id.
-        location: A folder for "file"; a SQLite file or a database URL for "sql". By default the `longtalk`
-            command's own.
+        location: A folder for "file"; a SQLite file, a database URL or an SQLAlchemy Engine for "sql". By
+            default the `longtalk` command's own.
         user_id: Whose session it is: any text. By default the unnamed user's.
     """
     backend = open_backend(storage, location, user_id)
     if storage == "memory":
         return InMemoryChatMessageHistory(session_id=session_id, user_id=user_id)
     if storage == "file":
-        return FileSystemChatMessageHistory(location, session_id, user_id or "")
+        return FileSystemChatMessageHistory(as_path(location), session_id, user_id or "")
     return History(backend.log(new_session_id() if session_id is None else session_id))
 
 
@@ -39,7 +39,7 @@ def create_history(
     messages: Iterable[MessageLike] = (),
     storage: str = "memory",
     session_id: str | None = None,
-    location: Location = None,
+    location: AnyLocation = None,
     *,
     user_id: str | None = None,
 ) -> History:

@@ -122,7 +122,8 @@ def _finish(root: Backend, job: Job) -> None:
     else:
         logs = [(_log_of(root, noted), noted) for noted in job.get("delete") or job.get("clear", ())]
         for log, noted in logs:
-            _remove(log, keep_empty="clear" in job, only_if=noted)
+            if not _remove(log, keep_empty="clear" in job, only_if=noted):
+                erase_messages_in(log, [])  # it has begun again, beside the content of the old one
         _after_removing([log for log, _ in logs])
         if "user" in job:
             _after_removing_user(user)

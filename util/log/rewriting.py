@@ -164,12 +164,8 @@ def _unhashed(request: str | None) -> str | None:
 
 def _tombstone(record: Record) -> Record:
     data: dict[str, Any] = {"content": ERASED, "id": record.message_id}
-    match record.form["data"]:
-        case {"additional_kwargs": {"replaces": replaces, "session_id": _}}:
-            # A fact's place in its chain stays, or the one before it would stand again beside the one after.
-            data["additional_kwargs"] = {"replaces": replaces}
-        case {"tool_call_id": _}:
-            data["tool_call_id"] = ""
+    if record.role == "tool":
+        data["tool_call_id"] = ""
     return Record(
         record.id, record.time, form={"type": record.role, "data": data}, thread=record.thread, erased=True
     )

@@ -14,7 +14,7 @@ import pytest
 from sqlalchemy import Engine, event
 
 from longtalk.util.backends import open_backend
-from longtalk.util.backends.sql import dialects as sql_backends
+from longtalk.util.backends.sql import sqlite
 from longtalk.util.errors import SessionBusyError, StorageError, UsageError
 from longtalk.util.history import open_history
 from longtalk.util.log.copying import copy_log
@@ -260,7 +260,7 @@ def hold_the_log(send, place):
 
 
 def test_a_writer_that_waits_too_long_gets_a_clear_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(sql_backends, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(sqlite, "WAIT_SECONDS", 0.05)
     place = ("sql", tmp_path / "chats.db")
     with child(hold_the_log, place) as holder:
         holder.receive()

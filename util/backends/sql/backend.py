@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import bindparam, func, or_, select
+from sqlalchemy import Engine, bindparam, func, or_, select
 
 from longtalk.util._base import files
 from longtalk.util.backends import Location
@@ -15,10 +15,11 @@ from longtalk.util.backends.index_file import IndexFile
 from longtalk.util.backends.journal import FileJournal
 from longtalk.util.backends.sql import schema, tables
 from longtalk.util.backends.sql.database import Database
-from longtalk.util.backends.sql.dialects import SQLite, dialect_at
+from longtalk.util.backends.sql.dialects import dialect_at
 from longtalk.util.backends.sql.index import IndexInPostgreSQL
 from longtalk.util.backends.sql.journal import TableJournal
 from longtalk.util.backends.sql.log import MOST_PICKED, SQLLog, row_key
+from longtalk.util.backends.sql.sqlite import SQLite
 from longtalk.util.log.index import IndexDatabase
 from longtalk.util.log.listing import describe, describe_quickly
 from longtalk.util.log.names import FACTS, session_key, user_key, user_with_key
@@ -54,7 +55,7 @@ _LATEST = (
 )
 
 
-def open_sql_backend(location: Location = None, vacuum: bool = True) -> "SQLBackend":
+def open_sql_backend(location: Location | Engine = None, vacuum: bool = True) -> "SQLBackend":
     """The store at a database URL or a SQLite file's path. Nothing connects until it is used."""
     return SQLBackend(Database(dialect_at(location), vacuum))
 

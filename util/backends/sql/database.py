@@ -5,14 +5,17 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Executable
 from sqlalchemy.exc import SQLAlchemyError, StatementError
 
 from longtalk.util._base.secrets import mask_secrets
-from longtalk.util.backends.sql.dialects import WAIT_SECONDS, PostgreSQL, SQLDialect
+from longtalk.util.backends.sql.dialects import SQLDialect
+from longtalk.util.backends.sql.options import WAIT_SECONDS
+from longtalk.util.backends.sql.postgresql import PostgreSQL
 from longtalk.util.backends.sql.schema import read_version, upgrade
 from longtalk.util.backends.sql.tables import VERSION
 from longtalk.util.errors import SessionBusyError, StorageError
@@ -25,6 +28,7 @@ MOST_CLAIMS = 3  # each holds a connection while it needs another
 class _Pool:
     def __init__(self, dialect: SQLDialect) -> None:
         self.engine = dialect.create_engine()
+        self.close = partial(dialect.close, self.engine)
         self.identity = dialect.identity()
         self.version = 0  # of the tables, as last seen
         self.writer = threading.RLock()
@@ -53,7 +57,7 @@ _inherited: list[_Process] = []
 def close_idle_connections() -> None:
     with _process.lock:
         for pool in _process.pools.values():
-            pool.engine.dispose()
+            pool.close()
 
 
 def _start_afresh() -> None:
@@ -111,13 +115,16 @@ class Database:
                 if pool.version < VERSION:
                     self._create_schema(connection)
                     pool.version = VERSION
-                self.dialect.begin(connection, subject)
                 transactions[address] = connection
                 try:
+                    self.dialect.begin(connection, subject)
                     yield connection
+                    connection.exec_driver_sql("COMMIT")
+                except BaseException:
+                    _roll_back(connection)
+                    raise
                 finally:
                     del transactions[address]
-                connection.exec_driver_sql("COMMIT")  # otherwise the pool rolls back
 
     @contextmanager
     def claim(self, name: str, wait: bool = True) -> Iterator[bool]:
@@ -127,7 +134,9 @@ class Database:
                 pool = self._pool()
                 if is_ours := pool.claims.acquire(timeout=WAIT_SECONDS if wait else 0):
                     held.callback(pool.claims.release)
-                    is_ours = PostgreSQL.try_claim(held.enter_context(pool.engine.connect()), name)
+                    connection = held.enter_context(pool.engine.connect())
+                    held.callback(_roll_back, connection)
+                    is_ours = PostgreSQL.try_claim(connection, name)
             if wait and not is_ours:
                 raise self._busy()
             yield is_ours
@@ -144,12 +153,12 @@ class Database:
         pools, address = _process.pools, self.dialect.address
         with _process.lock:
             if address in pools and pools[address].identity != self.dialect.identity():
-                pools.pop(address).engine.dispose()  # or we would write on into a deleted file
+                pools.pop(address).close()  # or we would write on into a deleted file
             if address not in pools:
                 pools[address] = _Pool(self.dialect)
             pools.move_to_end(address)
             if len(pools) > MOST_POOLS:
-                pools.popitem(last=False)[1].engine.dispose()
+                pools.popitem(last=False)[1].close()
             return pools[address]
 
     def _queued(self, pool: _Pool) -> AbstractContextManager[object]:
@@ -169,11 +178,14 @@ class Database:
         if read_version(connection, self.dialect.place) == VERSION:
             return
         self.dialect.prepare(connection)
-        self.dialect.begin(connection, "the schema")
-        # Another process may have come first.
-        if (version := read_version(connection, self.dialect.place)) < VERSION:
-            upgrade(connection, version)
-        connection.exec_driver_sql("COMMIT")
+        with ExitStack() as unless_done:
+            unless_done.callback(_roll_back, connection)
+            self.dialect.begin(connection, "the schema")
+            # Another process may have come first.
+            if (version := read_version(connection, self.dialect.place)) < VERSION:
+                upgrade(connection, version)
+            connection.exec_driver_sql("COMMIT")
+            unless_done.pop_all()
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
@@ -185,8 +197,15 @@ class Database:
                 raise self._busy() from None
             # The driver's later lines can quote a row, so they stay out of tracebacks as well.
             reason = " ".join(str(cause).partition("\n")[0].split()).rstrip(".")
-            message = f"Can't {action} {self.dialect.place}: {mask_secrets(reason)}. {self.dialect.advice}"
+            advice = self.dialect.advice(cause)
+            message = f"Can't {action} {self.dialect.place}: {mask_secrets(reason)}. {advice}"
             raise StorageError(message) from None
 
     def _busy(self) -> SessionBusyError:
         return SessionBusyError(f"Another writer keeps {self.dialect.place} locked. End it and try again.")
+
+
+def _roll_back(connection: Connection) -> None:
+    """Not every driver knows of a transaction that we began by hand, so its pool may not end it."""
+    with suppress(SQLAlchemyError):
+        connection.exec_driver_sql("ROLLBACK")

@@ -9,7 +9,9 @@ from contextlib import suppress
 from sqlalchemy import Connection, Double, bindparam, delete, select, update
 
 from longtalk.util.backends.sql.database import Database
-from longtalk.util.backends.sql.dialects import PostgreSQL, SQLDialect, SQLite
+from longtalk.util.backends.sql.dialects import SQLDialect
+from longtalk.util.backends.sql.postgresql import PostgreSQL
+from longtalk.util.backends.sql.sqlite import SQLite
 from longtalk.util.backends.sql.tables import leases
 from longtalk.util.errors import SessionBusyError, StorageError
 

@@ -117,7 +117,8 @@ class SQLLog:
         }
         rows = [{"session": self.row, "id": each.id, "line": encode(each).decode()} for each in records]
         with self._transaction() as connection:
-            self._set_aside_from(connection, records[0].id)
+            if self._reported:
+                self._set_aside_from(connection, records[0].id)
             connection.execute(_ADD_RECORDS, rows)
             connection.execute(_save_session(self._database.dialect.insert), session)
         return stamp

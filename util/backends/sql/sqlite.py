@@ -1,0 +1,136 @@
+"""What is particular to SQLite."""
+
+import os
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import (
+    URL,
+    Connection,
+    Double,
+    Engine,
+    Table,
+    create_engine,
+    event,
+    literal_column,
+)
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import OperationalError
+
+from longtalk.util._base import files
+from longtalk.util._base.logging import logger
+from longtalk.util.backends.sql.options import ENGINE_OPTIONS, WAIT_SECONDS
+
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR")
+_CANT_SHARE = (*_NO_ROOM, "SQLITE_CANTOPEN", "SQLITE_READONLY")
+
+
+class _Makeshift(sqlite3.Connection):
+    """A connection that does without the file which connections share. It serves once, and is closed."""
+
+
+class SQLite:
+    has_one_writer = True
+    now = literal_column("((julianday('now') - 2440587.5) * 86400)", Double)
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.address = self.place = str(path)
+        self.index_path = path.with_name(f"{path.name}.index")
+
+    @staticmethod
+    def insert(table: Table) -> sqlite.Insert:
+        return sqlite.insert(table)
+
+    def identity(self) -> object:
+        """None if there is no database. It changes when another takes its place."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = self.path.stat()
+            return status.st_dev, status.st_ino
+        return None
+
+    def create_engine(self) -> Engine:
+        # SQLite gives its other files the mode of this one.
+        with suppress(FileExistsError):
+            os.close(files.open_private(self.path, os.O_WRONLY | os.O_EXCL))
+            files.sync_folder(self.path.parent)
+        url = URL.create("sqlite", database=self.address)
+        engine = create_engine(url, creator=self._connect, **ENGINE_OPTIONS)
+        event.listen(engine, "checkin", _close_if_makeshift)
+        return engine
+
+    def close(self, engine: Engine) -> None:
+        engine.dispose()
+
+    def _connect(self) -> sqlite3.Connection:
+        """Even a reader writes to FILE-shm, so a full disk or a read-only mount needs another way in."""
+        try:
+            return self._open(sqlite3.Connection)
+        except sqlite3.OperationalError as error:
+            if not _name_of(error).startswith(_CANT_SHARE):
+                raise
+        # With the file to itself, SQLite keeps in memory what it would share.
+        alone = "PRAGMA locking_mode = EXCLUSIVE;"
+        if os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK):
+            return self._open(_Makeshift, first=alone)
+        if Path(f"{self.path}-wal").exists():
+            return self._open(
+                _Makeshift, "?mode=ro&vfs=" + ("win32-none" if os.name == "nt" else "unix-none"), alone
+            )
+        return self._open(_Makeshift, "?immutable=1")
+
+    def _open(self, kind: type[sqlite3.Connection], query: str = "", first: str = "") -> sqlite3.Connection:
+        name = self.path.as_uri() + query if query else self.path
+        connection = sqlite3.connect(
+            name, timeout=WAIT_SECONDS, check_same_thread=False, factory=kind, uri=bool(query)
+        )
+        # One bad byte must not fail the query for a whole page of records.
+        connection.text_factory = lambda data: data.decode(errors="replace")
+        try:
+            connection.executescript(f"{first} PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def prepare(self, connection: Connection) -> None:
+        """Let readers work beside a writer. SQLite doesn't wait for the lock that this change takes."""
+        deadline = time.monotonic() + WAIT_SECONDS
+        while True:
+            try:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
+                return
+            except OperationalError as error:
+                if not self.is_busy(error.orig) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def begin(self, connection: Connection, subject: str) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def scrub(self, connection: Connection, rewrite: bool) -> None:
+        """Only a rewrite is sure: secure_delete misses the copies that moving rows between pages left."""
+        if rewrite:
+            connection.exec_driver_sql("VACUUM")
+        if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            logger.warning("Erased text stays in %s-wal until other programs let go of it.", self.place)
+
+    def is_busy(self, error: BaseException | None) -> bool:
+        return _name_of(error).startswith("SQLITE_BUSY")
+
+    def advice(self, error: BaseException | None) -> str:
+        if _name_of(error).startswith(_NO_ROOM):
+            return "Make free space on that disk by removing another file; even deleting needs some."
+        return "Check the file, its permissions and its free space, or choose another location."
+
+
+def _name_of(error: BaseException | None) -> str:
+    return getattr(error, "sqlite_errorname", "")
+
+
+def _close_if_makeshift(connection: object, entry: Any) -> None:
+    if isinstance(connection, _Makeshift):
+        entry.invalidate()
