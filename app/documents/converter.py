@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 from longtalk.app.documents.document import MB, BinaryFileError, Document
 from longtalk.util.errors import FormatError, LongtalkError
@@ -51,7 +51,8 @@ def _office_reader(data: bytes, name: str) -> str:
     try:
         with ZipFile(io.BytesIO(data)) as archive:
             parts = archive.infolist()
-    except (BadZipFile, ValueError, NotImplementedError):
+            links = archive.open("_rels/.rels").read(MB) if "_rels/.rels" in archive.namelist() else b""
+    except Exception:  # zipfile and its decompressors raise errors of many classes.
         raise FormatError(_damaged(name)) from None
     readers = [
         reader for start, reader in _READERS.items() for part in parts if part.filename.startswith(start)
@@ -59,6 +60,10 @@ def _office_reader(data: bytes, name: str) -> str:
     if not readers:
         raise BinaryFileError(
             f"{name} is a zip archive other than .docx and .xlsx. Unpack it, or save it as PDF."
+        )
+    if b"//purl.oclc.org/ooxml/" in links:
+        raise FormatError(
+            f"{name} is in Office's Strict format. Save it as an ordinary document or workbook."
         )
     # zipfile unpacks no more than the size that an archive declares.
     if sum(part.file_size for part in parts) > LARGEST_UNPACKED + len(data):

@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from datetime import datetime, time
 from functools import cached_property
 from typing import Any
+from zipfile import ZipFile
 
 from openpyxl import load_workbook
 
 from longtalk.app.documents.document import Document, counted, joined_lines
 from longtalk.util.errors import FormatError
+
+_STYLES = "xl/styles.xml"
+_LOOKS = re.compile(rb"(?s)<((?:\w+:)?(?:fonts|fills|borders|dxfs|colors|cellStyles|cellStyleXfs))\b.*?</\1>")
 
 
 def read(data: bytes, name: str) -> Document:
@@ -25,7 +29,7 @@ class _Workbook:
     """openpyxl gives either the formulas or the results saved with them, and most files need only one."""
 
     def __init__(self, data: bytes) -> None:
-        self._data = data
+        self._data = _without_looks(data)
         self.sheets = self._load(results=False)
         self.has_cells = False
 
@@ -61,6 +65,16 @@ class _Workbook:
         for sheet in sheets:
             sheet.reset_dimensions()  # Some programs state a sheet's size wrongly, which would cut it short.
         return sheets
+
+
+def _without_looks(data: bytes) -> bytes:
+    """openpyxl refuses a whole file over a colour or a fill that WPS and others write in their own way."""
+    file = io.BytesIO(data)
+    with ZipFile(file, "a") as archive:
+        if _STYLES in archive.namelist():
+            # Of two parts with one name, the later one is read.
+            archive.writestr(_STYLES, _LOOKS.sub(b"", archive.read(_STYLES)))
+    return file.getvalue()
 
 
 def _shown(cell: Any) -> str:

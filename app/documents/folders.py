@@ -9,6 +9,7 @@ from pathlib import Path
 
 from longtalk.app.documents.document import BinaryFileError, Document, check_size, counted
 from longtalk.app.documents.ignoring import Ignored
+from longtalk.app.documents.patterns import Pattern, after
 from longtalk.app.documents.reading import glance, read_path
 from longtalk.util.errors import FormatError, UsageError
 
@@ -16,8 +17,6 @@ MOST_FILES = 5000
 MOST_PICTURES = 50
 MOST_ENTRIES = 200_000  # that one walk looks at
 
-# What is left of a pattern to match, a part for each level.
-Pattern = tuple[str, ...]
 _EVERYTHING: Pattern = ("**",)
 
 
@@ -52,7 +51,7 @@ def read_matches(paths: Sequence[Path], name: str) -> Selection:
     rules = {parent: Ignored.at(parent.resolve()) for parent in {path.parent for path in paths}}
     files: list[Path] = []
     for path in paths:
-        if rules[path.parent].holds(path.parent.resolve() / path.name, path.is_dir()):
+        if rules[path.parent].holds(path.name, path.is_dir()):
             walk.selection.left_out["ignored by git"] += 1
         else:
             files += walk.below(path, {_EVERYTHING}) if path.is_dir() else [path]
@@ -74,11 +73,11 @@ class _Walk:
             folder, patterns, ignored = folders.pop()
             inner = []
             for path in self._list(folder):
-                rests = {rest for pattern in patterns for rest in _after(path.name, pattern)}
+                rests = after(path.name, patterns)
                 is_folder = not path.is_symlink() and path.is_dir()
                 if not (rests if is_folder else () in rests):
                     continue
-                if reason := _reason_to_leave(path, is_folder, root, patterns, ignored):
+                if reason := _reason_to_leave(path, is_folder, patterns, ignored):
                     self.selection.left_out[reason] += 1
                 elif is_folder:
                     inner.append((path, {rest or _EVERYTHING for rest in rests}, ignored.inside(path)))
@@ -96,24 +95,12 @@ class _Walk:
         return paths
 
 
-def _after(name: str, pattern: Pattern) -> Iterator[Pattern]:
-    """Each thing that may be left of `pattern` once it has matched `name`."""
-    first, rest = pattern[0], pattern[1:]
-    if first == "**":
-        yield pattern
-        yield from _after(name, rest) if rest else [()]
-    elif fnmatch(name, first):
-        yield rest
-
-
-def _reason_to_leave(
-    path: Path, is_folder: bool, root: Path, patterns: set[Pattern], ignored: Ignored
-) -> str:
+def _reason_to_leave(path: Path, is_folder: bool, patterns: set[Pattern], ignored: Ignored) -> str:
     asked_for = any(part.startswith(".") and fnmatch(path.name, part) for each in patterns for part in each)
     # Office keeps a hidden file named ~$… beside each one that is open.
     if path.name.startswith((".", "~$")) and not asked_for:
         return "hidden"
-    if ignored.holds(path, is_folder):
+    if ignored.holds(path.name, is_folder):
         return "ignored by git"
     # A link could lead to a key, in or out of the folder, and what it may lead to is read in its own place.
     if path.is_symlink():

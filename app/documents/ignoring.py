@@ -1,31 +1,43 @@
-"""What git ignores. Its files are read here, since running git in a stranger's folder can run their code."""
+"""What git ignores.
+
+Its files are read here. Running git in a stranger's folder can run their code, and pathspec lets through
+files that git ignores when a rule with ! names a folder above them.
+"""
 
 import os
+import re
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
+from longtalk.app.documents.patterns import Pattern, after
 from longtalk.util._base.encoding import decode
+
+
+class _Rule(NamedTuple):
+    patterns: set[Pattern]
+    ignores: bool  # or else it takes an earlier rule back
+    only_folders: bool
 
 
 @dataclass(frozen=True)
 class Ignored:
-    """The rules in force in one folder, each with the folder that it starts from, the strongest last."""
+    """The rules for the entries of one folder, the strongest last."""
 
-    rules: tuple[tuple[Path, GitIgnoreSpec], ...] = ()
+    rules: tuple[_Rule, ...] = ()
 
     @classmethod
     def at(cls, folder: Path) -> "Ignored":
         """For a resolved folder that the user named. If git ignores it whole, they want it all the same."""
         above = [folder, *folder.parents]
-        top = next((index for index, each in enumerate(above) if (each / ".git").exists()), 0)
+        top = next((index for index, each in enumerate(above) if os.path.lexists(each / ".git")), 0)
         ignored = cls()
         for each in reversed(above[: top + 1]):
-            ignored = (cls() if ignored.holds(each, is_folder=True) else ignored).inside(each)
+            ignored = (cls() if ignored.holds(each.name, is_folder=True) else ignored).inside(each)
         return ignored
 
     def inside(self, folder: Path) -> "Ignored":
@@ -33,29 +45,33 @@ class Ignored:
         files = [folder / ".gitignore"]
         if os.path.lexists(folder / ".git"):
             files = [_own_file(), folder / ".git/info/exclude", *files]
-        return Ignored((*self.rules, *((folder, spec) for file in files if (spec := _read(file)))))
+        outer = (rule._replace(patterns=after(folder.name, rule.patterns)) for rule in self.rules)
+        return Ignored((*(rule for rule in outer if rule.patterns), *chain(*map(_read, files))))
 
-    def holds(self, path: Path, is_folder: bool) -> bool:
-        for start, spec in reversed(self.rules):
-            verdict = spec.check_file(path.relative_to(start).as_posix() + "/" * is_folder).include
-            if verdict is not None:
-                return verdict
+    def holds(self, name: str, is_folder: bool) -> bool:
+        for rule in reversed(self.rules):
+            if (is_folder or not rule.only_folders) and () in after(name, rule.patterns):
+                return rule.ignores
         return False
 
 
-def _read(file: Path) -> GitIgnoreSpec | None:
+def _read(file: Path) -> list[_Rule]:
     try:
         lines = decode(file.read_bytes(), file.name).splitlines() if file.is_file() else []
     except (OSError, ValueError):
-        return None
-    return GitIgnoreSpec.from_lines(filter(_is_rule, lines)) if lines else None
+        return []
+    return [_rule(line) for line in lines if line.strip() and not line.startswith("#")]
 
 
-def _is_rule(line: str) -> bool:
-    """git passes over a line that it can't make sense of."""
-    with suppress(ValueError):
-        return bool(GitIgnoreSpec.from_lines([line]))
-    return False
+def _rule(line: str) -> _Rule:
+    # fnmatch writes a plain sign as [*] where git has \*, and "none of these" only as [!abc].
+    text = re.sub(
+        r"\\(.)", lambda sign: f"[{sign[1]}]" if sign[1] in "*?[ " else sign[1], line.removeprefix("!")
+    )
+    text = text.replace("[^", "[!").rstrip(" ")
+    parts = tuple(text.strip("/").split("/"))
+    at_any_depth = "/" not in text.rstrip("/")
+    return _Rule({("**", *parts) if at_any_depth else parts}, not line.startswith("!"), text.endswith("/"))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Files, folders and pipes on their way to the model."""
 
 import os
+import random
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from longtalk import open_history
 from longtalk.app.cli.chat.attachments import retyped
+from longtalk.app.documents.folders import read_pattern
 from tests.support.command import sent
 from tests.support.documents import SCAN, pdf
 
@@ -91,6 +93,22 @@ def test_a_pattern_matches_as_in_a_shell_and_what_is_named_is_taken(
 def test_a_pattern_that_leaves_nothing_says_why(longtalk, endpoint, project, pattern, cause):
     status, _, err = longtalk("-f", pattern, "Review")
     assert (status, cause in err, endpoint.requests) == (2, True, [])
+
+
+def test_a_folder_loses_exactly_what_git_ignores():
+    folders = ["", "a/", "a/b/", "b/", "b/a/"]
+    write({folder + name: "text" for folder in folders for name in ("x.py", "y.log", "#z ")})
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    rules = ["*", "*/", "*.py", "[^x].log", "a", "a/", "/a", "a/*", "a/**", "**/b", "b/ ", "a/b", "a/**/x.py"]
+    rules += ["/*", "a/*/", r"\#z\ ", "#z"]
+    chance = random.Random(1)
+    for _ in range(100):
+        for folder in folders[:2]:
+            lines = [chance.choice(["", "", "!"]) + rule for rule in chance.sample(rules, 3)]
+            write({f"{folder}.gitignore": "\n".join(lines)})
+        listed = subprocess.check_output(["git", "ls-files", "-oz", "--exclude-standard"], text=True)
+        expected = {name for name in listed.split("\0") if name and ".gitignore" not in name}
+        assert {each.name for each in read_pattern(Path(), ".").documents} == expected
 
 
 def test_a_pattern_of_pictures_attaches_them(longtalk, endpoint, project):
@@ -186,4 +204,4 @@ def test_a_text_file_loads_no_library_for_documents():
     loaded = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
-    assert not {"pypdfium2", "docx", "openpyxl", "pathspec"} & set(loaded.split())
+    assert not {"pypdfium2", "docx", "openpyxl"} & set(loaded.split())

@@ -89,6 +89,7 @@ def test_a_workbook_shows_each_sheet_as_people_see_it():
         ["=1+1", "=2+2"],
     ]
     data = excel(style, 费用=rows, Old=[[None, "x"]])
+    data = repacked(data, "xl/styles.xml", lambda xml: xml.replace(b"</fills>", b"<fill/></fills>"))
 
     def as_other_programs_save(xml):
         assert b"<f>1+1</f><v></v>" in xml.replace(b"<v/>", b"<v></v>")
@@ -126,6 +127,7 @@ REFUSED = {
     "cut.docx": (lambda: word("Secret")[:5000], "damaged"),
     "broken.docx": (lambda: repacked(word("Secret"), "word/document.xml", lambda xml: xml[:-50]), "damaged"),
     "bomb.docx": (lambda: repacked(word(), "word/document.xml", lambda _: bytes(110 << 20)), "100 MB"),
+    "strict.docx": (lambda: repacked(word(), "_rels/.rels", lambda _: b"//purl.oclc.org/ooxml/"), "Strict"),
     "locked.xlsx": (lambda: OLD_OFFICE, "password"),
     "old.doc": (lambda: OLD_OFFICE, ".docx"),
     "slides.pptx": (lambda: word().replace(b"word/", b"ppts/"), "save it as PDF"),
