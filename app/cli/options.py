@@ -75,6 +75,7 @@ SESSION_OPTIONS = [
 TALK_OPTIONS = [
     click.option("-c", "--continue", "last", is_flag=True, help="Go on with the last session."),
     click.option("-r", "--resume", "pick", is_flag=True, help="Choose a session to go on with."),
+    _one_of("--scope", ("user", "session"), "Remember across chats, or not. [default: user in a terminal]"),
     click.option("--private", is_flag=True, default=None, help="Read no memory, and store nothing."),
     click.option("--system", metavar="TEXT", help="The session's system prompt."),
     click.option("--role", metavar="NAME_OR_FILE", help="The same, from a file or by a role's name."),
@@ -88,13 +89,17 @@ TALK_OPTIONS = [
     ),
     *SESSION_OPTIONS,
     click.option("--summary-model", metavar="NAME", help="A cheaper model to write the summaries."),
-    click.option("--embeddings", metavar="NAME|local", help="Recall by meaning as well as by words."),
+    click.option("--embeddings", metavar="NAME|local|none", help="Recall by meaning as well as by words."),
     click.option("--clip-chars", metavar="N", help="Clip tool results above this length. [default: 10000]"),
     click.option("--no-tools", is_flag=True, help="Give the model no tools."),
     click.option("--stream", is_flag=True, default=None, help="Stream the answer into a pipe too."),
 ]
 JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-QUESTION_OPTIONS = [*TALK_OPTIONS, JSON_OPTION]
+QUESTION_OPTIONS = [
+    *TALK_OPTIONS,
+    JSON_OPTION,
+    click.option("--schema", type=click.Path(), help="Answer in JSON that follows the schema in this file."),
+]
 
 
 def with_options(options: Sequence[Decorator]) -> Decorator:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from longtalk.app.settings.options import NAMED, overlaid, read_option, read_options, show_option
 from longtalk.app.settings.places import GivenValue, Place, read_entries
@@ -22,6 +22,7 @@ class Settings:
     storage: str = "file"
     location: str | None = None
     user: str | None = None
+    scope: Literal["user", "session"] | None = None  # None: "user" if the output is a terminal
     private: bool = False
     session: str | None = None
     system: str | None = None  # given as text, or by a role

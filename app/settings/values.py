@@ -22,6 +22,10 @@ def _name(value: object) -> str:
     return name
 
 
+def _name_or_none(value: object) -> str | None:
+    return None if _name(value).lower() == "none" else _name(value)
+
+
 def _location(value: object) -> str:
     # Not through Path, which would fold the two slashes of a database URL.
     return os.path.expanduser(_name(value))  # noqa: PTH111
@@ -55,6 +59,7 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "storage": _one_of("memory", "file", "sql"),
     "location": _location,
     "user": _name,
+    "scope": _one_of("user", "session"),
     "private": _switch,
     "session": _text,
     "system": _text,
@@ -68,6 +73,6 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "stream": _switch,
     "tools": _switch,
     "summary_model": _name,
-    "embeddings": _name,
+    "embeddings": _name_or_none,
     "clip_chars": read_count,
 }

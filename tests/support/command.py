@@ -1,6 +1,7 @@
 """Runs the command in this process, which spares each test LangChain's import."""
 
 import io
+import os
 import sys
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ def longtalk(monkeypatch, capsys):
     def longtalk(*args, stdin=b""):
         data = stdin.encode() if isinstance(stdin, str) else stdin
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
+        monkeypatch.setenv("LONGTALK_EMBEDDINGS", os.environ.get("LONGTALK_EMBEDDINGS", "none"))  # no download
         status = run([str(arg) for arg in args])
         return Result(status, *capsys.readouterr())
 

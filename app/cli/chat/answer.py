@@ -28,6 +28,7 @@ class Answer:
     """What a turn came to, under the names that `--json` prints."""
 
     text: str = ""
+    data: Any = None  # under --schema, what the text holds
     reasoning: str = ""
     finish_reason: str = ""
     usage: UsageMetadata | None = None  # of all the turn's calls, if the server reports it
@@ -35,21 +36,26 @@ class Answer:
     notices: list[dict[str, str]] = field(default_factory=list)
 
 
-def take_turn(screen: Screen, chain: Chain, question: HumanMessage, stream: bool, showing: Showing) -> Answer:
+def take_turn(screen: Screen, chain: Chain, question: HumanMessage | None, stream: bool, showing: Showing) -> Answer:
+    """With no question, the last one is answered again."""
     with screen.reply() as reply:
         view = _TurnView(screen, reply, "whole" if showing == "live" and not stream else showing)
         config = RunnableConfig(callbacks=[view])
         try:
             if stream:
-                with closing(cast("Generator[AIMessageChunk]", chain.stream(question, config))) as chunks:
+                chunks = chain.stream(question, config) if question else chain.stream_regenerate(config)
+                with closing(cast("Generator[AIMessageChunk]", chunks)):
                     for chunk in chunks:
                         view.take(chunk)
             else:
-                view.take(chain.invoke(question, config))
+                view.take(chain.invoke(question, config) if question else chain.regenerate(config))
         except KeyboardInterrupt:
             view.finish()
             raise
         view.finish()
+    for notice in view.answer.notices:
+        if notice["kind"] == "recalled":
+            screen.note(notice["text"])
     if view.answer.finish_reason in OUT_OF_ROOM:
         screen.warn("The reply was cut off at the length limit. Ask the model to go on.")
     return view.answer
@@ -70,6 +76,7 @@ class _TurnView(BaseCallbackHandler):
         self.answer.finish_reason = finish_reason(piece) or self.answer.finish_reason
         self._show(str(piece.additional_kwargs.get("reasoning_content") or ""), "")
         self._pieces.append(piece.text)
+        self.answer.data = piece.additional_kwargs.get("parsed")
         if self._showing == "live":
             self._show(*self._splitter.feed(piece.text))
 
@@ -89,8 +96,12 @@ class _TurnView(BaseCallbackHandler):
                     self.answer.usage = add_usage(self.answer.usage, usage)
 
     def on_custom_event(self, name: str, data: Any, **_: Any) -> None:
-        if name == "longtalk":
-            self.answer.notices.append(data)
+        if name != "longtalk":
+            return
+        self.answer.notices.append(data)
+        if (data["kind"], data["level"]) == ("remembered", "info"):
+            self._screen.note(data["text"])
+        elif data["kind"] != "recalled":  # that one goes under the reply
             self._screen.notice(data["text"], data["level"])
 
     def on_tool_start(
@@ -108,7 +119,8 @@ class _TurnView(BaseCallbackHandler):
     def _show_step(self, run_id: UUID, result: str, failed: bool) -> None:
         name, args = self._calls.pop(run_id)
         self.answer.tool_calls.append({"name": name, "args": args, "failed": failed})
-        self._screen.tool_step(name, args, result, failed)
+        if failed or name != "remember":  # a save has its own line
+            self._screen.tool_step(name, args, result, failed)
 
     def _show(self, thoughts: str, answer: str) -> None:
         self._thoughts.append(thoughts)

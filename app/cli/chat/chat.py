@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from longtalk import LongtalkError, StorageError, UsageError
 from longtalk.app.cli.chat.attachments import compose, describe_portion, read_attachments
@@ -19,6 +19,7 @@ from longtalk.app.cli.chat.chains import Recipe
 from longtalk.app.cli.chat.model_choice import configured_choice, kept_choice, switched_choice
 from longtalk.app.cli.chat.models import Models
 from longtalk.app.cli.chat.trust import Trust
+from longtalk.app.cli.memories import has_always_pins
 from longtalk.app.cli.sessions import Sessions, confirm
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.settings import Settings
@@ -42,6 +43,10 @@ class Chat:
         self.settings = settings
         self.sessions = Sessions(screen, settings)
         self.attachments = [each for name in files for each in read_attachments(screen, name)]
+        scope: Literal["user", "session"] = settings.scope or ("user" if screen.is_terminal else "session")
+        self.scope: Literal["user", "session"] = "session" if settings.private else scope
+        self.schema: dict[str, Any] | None = None
+        self._clock = scope == "user"  # the date is no memory, so a private chat is told it too
         self.confirm: Callable[[str], bool] = _confirm_in_terminal
         self._warned: set[str] = set()
         self._unanswered: HumanMessage | None = None
@@ -106,7 +111,7 @@ class Chat:
                 "此模型几乎不懂中文，请用 -m 或 --base-url 换一个模型。"
             )
         self.attachments = []
-        answer = take_turn(self.screen, chain, question, self.settings.stream, showing)
+        answer = take_turn(self.screen, chain, question, self.settings.stream and not self.schema, showing)
         if self._recipe().skips_summaries and self.history.state().start:
             self._warn_once(
                 f"{self.models.label} is too small to summarise well, so older turns come back by recall "
@@ -116,19 +121,12 @@ class Chat:
 
     def retry(self) -> None:
         """Ask the last question again. If that fails, the old answer stands."""
-        from langchain_core.messages import HumanMessage
+        from longtalk.app.cli.chat.answer import take_turn
 
-        self.check_access()
-        self._chain()
-        old = self.history.last_turn()
-        if not (old and isinstance(question := old[0].message, HumanMessage)):
+        if not self.history.last_turn():
             raise UsageError("There is no question to ask again.")
-        self.history.hide_last_turn(keep_summary=True)  # correcting it may be the reason to ask again
-        try:
-            self.send(question)
-        except (LongtalkError, KeyboardInterrupt, SystemExit):  # the last when the terminal is closed
-            self.history.restore_unless_answered(old)
-            raise
+        self.check_access()
+        take_turn(self.screen, self._chain(), None, self.settings.stream, "live")
 
     def check_access(self) -> None:
         """Before sending or adding text: check that the model is there, and may have the session."""
@@ -137,7 +135,10 @@ class Chat:
         with self.screen.waiting("Loading the model…"):
             self.models.get()
         self._use(self.models)  # the server may have chosen the model
-        self.history.set_state(origin=origin, client=state.client | self.models.choice.to_client())
+        # What a script feeds a model is no memory of the user.
+        unshared = state.unshared or (self.scope == "session" and not (state.total or state.floor))
+        client = state.client | self.models.choice.to_client()
+        self.history.set_state(origin=origin, client=client, unshared=unshared)
 
     def load_in_background(self) -> None:
         if self._trust.knows_server:
@@ -189,14 +190,16 @@ class Chat:
     def _recipe(self, question: str = "") -> Recipe:
         """`question` is the text that is about to be sent, which may need a larger budget."""
         self._trust.admit_server()
-        has_pins = not (self.settings.private or self.settings.user)
-        pins = self._trust.shared_pins() if has_pins else []
+        pins = self._trust.shared_pins() if has_always_pins(self.settings) else []
+        scope = self.scope
+        if scope == "user" and not self._trust.may_have_memory(self.sessions.store, self.log.session_id):
+            scope = "session"
         with self.screen.waiting("Loading the model…") if not self.models.ready else nullcontext():
             model = self.models.get().chat
         from longtalk.app.documents.budget import budget_with_attachments
 
         budget = self.settings.budget or budget_with_attachments(model, self.history, question)
-        return Recipe(self.settings, self.models, self.history, self._system, pins, budget)
+        return Recipe(self.settings, self.models, self.history, self._system, pins, budget, scope, self._clock, self.schema)
 
     def _chain(self, question: str = "") -> Chain:
         recipe = self._recipe(question)

@@ -5,6 +5,11 @@ from __future__ import annotations
 import shutil
 from typing import TYPE_CHECKING
 
+from longtalk import Store
+from longtalk.app.cli.memories import chat_name, source_of
+from longtalk.app.cli.terminal.columns import shorten
+from longtalk.app.cli.terminal.escaping import one_line
+from longtalk.app.cli.wording import local_date
 from longtalk.app.cli.terminal.screen import Screen, call_text
 from longtalk.app.cli.wording import local_time
 from longtalk.util.internal import text_of
@@ -47,6 +52,20 @@ def show_context(screen: Screen, window: Window) -> None:
     screen.line(str(window).replace(". ", ".\n", 1))
     if window.without:
         screen.line(f"Left out, since the model refused a request with them: {', '.join(window.without)}.")
+
+
+def show_sources(screen: Screen, window: Window, store: Store) -> None:
+    """Each fact and excerpt in the request, with where it was said."""
+    if window.facts:
+        screen.line("Facts", "bold")
+    for fact in window.facts:
+        screen.remark(f"- {fact.text}", source_of(store, fact))
+    if window.excerpts:
+        screen.line("Recalled", "bold")
+    for each in window.excerpts:
+        place = chat_name(each.session_id, each.title) if each.elsewhere else "this chat"
+        source = f"{local_date(each.time)}, in {place}" + ", outdated" * each.outdated
+        screen.remark(shorten(f"- {each.role}: {one_line(each.text[:500])}", WIDEST_BAR), source)
 
 
 def show_request(screen: Screen, window: Window) -> None:

@@ -14,15 +14,24 @@ if TYPE_CHECKING:
     from longtalk.app.cli.chat.answer import Answer, Showing
 
 
-def showing_for(screen: Screen, settings: Settings, as_json: bool) -> Showing:
+def answer_once(chat: Chat, question: str, as_json: bool, schema_file: str | None) -> None:
     """Unless it asks for a stream, a program gets the answer alone, without the words between tool calls."""
-    wants_stream = settings.sources["stream"] == "--stream"
-    if as_json and wants_stream:
-        raise UsageError("--json prints the answer once it is whole, so it can't --stream. Give one of them.")
-    return "never" if as_json else "live" if screen.is_terminal or wants_stream else "whole"
+    wants_stream = chat.settings.sources["stream"] == "--stream"
+    if not as_json and schema_file is None:
+        chat.ask(question, "live" if chat.screen.is_terminal or wants_stream else "whole")
+        return
+    if wants_stream:
+        raise UsageError("JSON is printed once it is whole, so it can't be streamed. Leave out --stream.")
+    answer = chat.ask(question, "never") if schema_file is None else _ask_for_data(chat, question, schema_file)
+    session = None if chat.settings.storage == "memory" else chat.log.session_id
+    report = {"text": answer.text, "session": session, "model": chat.models.label} | vars(answer)
+    print_json(report if as_json else answer.data)
 
 
-def print_answer(chat: Chat, answer: Answer) -> None:
-    print_json(
-        {"text": answer.text, "session": chat.log.session_id, "model": chat.models.label} | vars(answer)
-    )
+def _ask_for_data(chat: Chat, question: str, schema_file: str) -> Answer:
+    from longtalk.app.cli.chat.schema import check_answer, read_schema
+
+    chat.schema = read_schema(schema_file)
+    answer = chat.ask(question, "never")
+    check_answer(answer, chat.schema)
+    return answer

@@ -36,20 +36,19 @@ def ask(
     pick: bool,
     files: tuple[str, ...],
     as_json: bool,
+    schema: str | None,
 ) -> int:
     from longtalk.app.cli.chat.attachments import read_piped, split_piped
     from longtalk.app.cli.chat.loop import run_chat
     from longtalk.app.cli.chat.opening import open_chat
-    from longtalk.app.cli.chat.scripts import print_answer, showing_for
+    from longtalk.app.cli.chat.scripts import answer_once
 
     opened = open_chat(screen, settings, last, pick, files)
-    if not (words or as_json) and sys.stdin.isatty():
+    if not (words or as_json or schema) and sys.stdin.isatty():
         return run_chat(opened)
     question, piped = split_piped(" ".join(words), read_piped(screen))
     opened.attachments[:0] = piped
-    answer = opened.ask(question, showing_for(screen, settings, as_json))
-    if as_json:
-        print_answer(opened, answer)
+    answer_once(opened, question, as_json, schema)
     return 0
 
 
@@ -75,7 +74,7 @@ def cooking(screen: Screen, settings: Settings, lang: str) -> None:
 
     # A demo leaves nothing behind unless it is asked to.
     storage = settings.storage if settings.location or settings.sources["storage"] != "default" else "memory"
-    settings = replace(settings, storage=storage, system=COOKS[lang].personality, tools=False)
+    settings = replace(settings, storage=storage, scope="session", system=COOKS[lang].personality, tools=False)
     opened = Chat(screen, settings, settings.session or f"cooking-{lang}")
     run_demo(COOKS[lang], opened.history, opened.ask, screen.line)
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from longtalk.app.cli.terminal.activity import Activity
-from longtalk.app.cli.terminal.columns import align, shorten
+from longtalk.app.cli.terminal.columns import align, shorten, width_of
 from longtalk.app.cli.terminal.display import Display, OpenPrompt, undisturbed
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.reply import Reply
@@ -44,6 +44,13 @@ class Screen:
 
     def line(self, text: str | Text = "", style: str = "") -> None:
         self._say(self._out, self._out.paint(text, style))
+
+    def remark(self, text: str, remark: str) -> None:
+        """A line that ends on a dim remark in brackets. That gets a row of its own if both don't fit."""
+        text, remark = one_line(text), f"({one_line(remark)})" if remark else ""
+        is_long = self.is_terminal and width_of(f"{text} {remark}") > self._out.size.columns
+        gap = "\n   " if is_long else " "
+        self._say(self._out, self._out.paint(text) + (gap + self._out.paint(remark, "dim") if remark else ""))
 
     def note(self, text: str) -> None:
         self._aside(text, "dim")

@@ -2,42 +2,44 @@
 
 from longtalk import UsageError
 from longtalk.app.cli.chat.chat import Chat
+from longtalk.app.cli.chat.slash.arguments import take_flag
 from longtalk.app.cli.line_files import always_pins
+from longtalk.app.cli.memories import Memories
+
+_PRIVATE = "A private chat stores nothing. /remember TEXT pins a fact until it ends."
 
 
-def remember(chat: Chat, text: str) -> None:
-    words = text.split()
-    rest = [word for word in words if word != "--always"]
-    if rest == words:
+def remember(chat: Chat, argument: str) -> None:
+    always, text = take_flag("--always", argument)
+    if not always:
         chat.check_access()
         chat.memory().remember(text)
-        chat.screen.note("Pinned in this session.")
-    elif rest:
-        chat.memory().check_pin(" ".join(rest))
-        always_pins().add(" ".join(rest))
-        chat.screen.note("Pinned in every session.")
-    else:
+        everywhere = " For every chat: /memories add TEXT" if chat.scope == "user" else ""
+        chat.screen.note(f"Pinned in this session.{everywhere}")
+    elif not text:
         raise UsageError("Write it as: /remember --always TEXT")
+    elif chat.settings.private or chat.settings.user:  # the --always pins are the unnamed user's
+        memories(chat, f"add {text}")
+    else:
+        chat.memory().check_pin(text)
+        always_pins().add(text)
+        chat.screen.note("Pinned in every session.")
 
 
-def memories(chat: Chat, _: str) -> None:
-    pins = [*chat.history.state().pins, *(f"{pin} (always)" for pin in always_pins().read())]
-    for number, pin in enumerate(pins, 1):
-        chat.screen.line(f"{number}. {pin}")
-    if not pins:
-        chat.screen.note("Nothing is pinned. /remember TEXT pins a fact.")
+def memories(chat: Chat, change: str) -> None:
+    if change and chat.settings.private:
+        raise UsageError(_PRIVATE)
+    if change:
+        _memories(chat).change(change)
+    else:
+        _memories(chat).show()
+    if chat.scope == "session" and chat.sessions.store.facts.list():
+        chat.screen.note("This chat gets only the pins. The dated facts are sent under --scope user.")
 
 
 def forget(chat: Chat, number: str) -> None:
-    from longtalk import Memory
+    _memories(chat).forget(number)
 
-    # Not the chat's own memory, which can't be built while the pins crowd its budget.
-    memory, always = Memory(chat.history), always_pins().read()
-    own = len(memory.pins)
-    if not (number.isdecimal() and len(number) < 9 and 1 <= int(number) <= own + len(always)):
-        raise UsageError(f"There is no pin {number}. /memories lists them.")
-    if int(number) <= own:
-        fact = memory.forget(int(number))
-    else:
-        always_pins().remove(fact := always[int(number) - own - 1])
-    chat.screen.note(f"Forgot: {fact}")
+
+def _memories(chat: Chat) -> Memories:
+    return Memories(chat.screen, chat.settings, chat.sessions.store, chat.history)

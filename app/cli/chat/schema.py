@@ -1,0 +1,66 @@
+"""`--schema`: a JSON schema from a file, and an answer that is checked against it."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from longtalk import ModelError, UsageError
+from longtalk.util.internal import OUT_OF_ROOM, decode
+
+if TYPE_CHECKING:
+    from longtalk.app.cli.chat.answer import Answer
+
+LARGEST_SCHEMA = 1024 * 1024
+_EXAMPLE = '{"type": "object", "properties": {"name": {"type": "string"}}}'
+_SHAPING_KEYS = {"type", "properties", "items", "enum", "anyOf", "oneOf", "allOf", "$ref"}
+
+
+def read_schema(name: str) -> dict[str, Any]:
+    """The file may also wrap the schema as OpenAI's API does, under "json_schema" and "schema"."""
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            data = file.read(LARGEST_SCHEMA + 1)
+    except OSError as error:
+        raise UsageError(f"Can't read the schema {name}: {error.strerror}. Give a JSON file's path.") from None
+    if len(data) > LARGEST_SCHEMA:
+        raise UsageError(f"{name} is over 1 MB, the limit for a schema. Give the schema alone.")
+    text = decode(data, name)
+    try:
+        schema = json.loads(text)
+        for wrapper in ("json_schema", "schema"):
+            schema = schema.get(wrapper, schema) if isinstance(schema, dict) else schema
+        if not (isinstance(schema, dict) and schema.keys() & _SHAPING_KEYS):
+            raise SchemaError('it has no "type"')
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+    except (ValueError, RecursionError, SchemaError) as error:
+        cause = getattr(error, "message", str(error))[:200]
+        raise UsageError(f"{name} is not a JSON schema: {cause}. One looks like {_EXAMPLE}") from None
+    # The title becomes the format's name, where servers take only these characters.
+    title = re.sub(r"[^A-Za-z0-9_-]+", "_", schema.get("title", "")).strip("_")[:64]
+    return schema | {"title": title or "answer"}
+
+
+def check_answer(answer: Answer, schema: dict[str, Any]) -> None:
+    """Many servers take a schema and then ignore it, so the answer is checked here."""
+    if answer.finish_reason in OUT_OF_ROOM:
+        raise ModelError("The JSON is not whole. Ask for less, or raise --max-tokens.")
+    # With an empty registry, a $ref to a URL is never fetched.
+    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    try:
+        fault = best_match(validator.iter_errors(answer.data))
+    except (Unresolvable, RecursionError) as error:
+        raise UsageError(f"The schema has a $ref that can't be followed ({error!s:.100}). Inline it.") from None
+    if fault:
+        raise ModelError(
+            f"The answer doesn't follow the schema at {fault.json_path}: {fault.message[:200]}. "
+            "Ask again, or choose a model that supports structured output."
+        )
