@@ -17,12 +17,12 @@ class LineFile:
         return []
 
     def add(self, item: str) -> None:
-        self._change(lambda items: items if item in items else [*items, item])
+        self.change(lambda items: items if item in items else [*items, item])
 
     def remove(self, item: str) -> None:
-        self._change(lambda items: [each for each in items if each != item])
+        self.change(lambda items: [each for each in items if each != item])
 
-    def _change(self, change: Callable[[list[str]], list[str]]) -> None:
+    def change(self, change: Callable[[list[str]], list[str]]) -> None:
         from filelock import FileLock
 
         with explained("write", self.path):

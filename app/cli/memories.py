@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from longtalk import Store, UsageError
 from longtalk.app.cli.line_files import always_pins
-from longtalk.app.cli.terminal.columns import shorten
 from longtalk.app.cli.terminal.screen import Screen
-from longtalk.app.cli.wording import local_date
+from longtalk.app.cli.wording import chat_name, local_date
 from longtalk.app.settings import Settings
 from longtalk.util.internal import read_state
 
 if TYPE_CHECKING:
     from longtalk import Fact, History
 
-TITLE_WIDTH = 24
 _CHANGES = "add TEXT | edit N TEXT | remove N"
 
 
@@ -30,7 +28,9 @@ class Item(NamedTuple):
 class Memories:
     """`history` is the open session, if there is one."""
 
-    def __init__(self, screen: Screen, settings: Settings, store: Store, history: History | None = None) -> None:
+    def __init__(
+        self, screen: Screen, settings: Settings, store: Store, history: History | None = None
+    ) -> None:
         self._screen = screen
         self._settings = settings
         self._store = store
@@ -54,12 +54,15 @@ class Memories:
         if items:
             self._screen.note(f"To change them: {self._command} {_CHANGES}")
         else:
-            self._screen.note(f'Nothing is remembered. Say "Remember that …" in a chat, or: {self._command} add TEXT')
+            self._screen.note(
+                f'Nothing is remembered. Say "Remember that …" in a chat, or: {self._command} add TEXT'
+            )
 
     def as_json(self) -> list[dict[str, object]]:
         unsaid = dict.fromkeys(("id", "time", "session_id", "message_id"))
         return [
-            {"number": number, "kind": item.kind, "text": item.text} | (vars(item.fact) if item.fact else unsaid)
+            {"number": number, "kind": item.kind, "text": item.text}
+            | (vars(item.fact) if item.fact else unsaid)
             for number, item in enumerate(self.items(), 1)
         ]
 
@@ -69,7 +72,9 @@ class Memories:
                 self._save(words)
             case ["edit" | "correct", number, *words] if words:
                 if not (old := self._item(number).fact):
-                    raise UsageError(f"Number {number} is a pin. Remove it, and pin the new words with /remember.")
+                    raise UsageError(
+                        f"Number {number} is a pin. Remove it, and pin the new words with /remember."
+                    )
                 self._save(words, old.id)
             case ["remove" | "forget" | "delete", number]:
                 self.forget(number)
@@ -91,8 +96,8 @@ class Memories:
         if item.fact and item.fact.session_id:
             erase = "/erase" if self._history else "longtalk erase"
             self._screen.note(
-                f"Your message won't be recalled, but a reply may repeat it. `{erase} TEXT` removes the words "
-                "everywhere."
+                f"Your message won't be recalled, but a reply may repeat it. "
+                f"`{erase} TEXT` removes the words everywhere."
             )
 
     def _save(self, words: list[str], replaces: int | None = None) -> None:
@@ -114,10 +119,6 @@ def source_of(store: Store, fact: Fact) -> str:
         return f"{local_date(fact.time)}, added by you"
     title = read_state(store.backend.log(fact.session_id)).label
     return f"{local_date(fact.time)}, in {chat_name(fact.session_id, title)}"
-
-
-def chat_name(session_id: str, title: str) -> str:
-    return f'{session_id} "{shorten(title, TITLE_WIDTH)}"' if title else session_id
 
 
 @contextmanager

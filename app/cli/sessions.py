@@ -10,7 +10,7 @@ from longtalk import LongtalkError, SessionInfo, Store, open_store
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.cli.transcript import preview
-from longtalk.app.cli.wording import folded, local_time
+from longtalk.app.cli.wording import folded, is_yes, local_time
 from longtalk.app.settings import Settings
 from longtalk.util.internal import Log, to_json
 
@@ -106,4 +106,4 @@ def confirm(question: str) -> bool:
     answer = sys.stdin.buffer.readline(100)
     if not (sys.stdin.isatty() and answer):
         print(file=sys.stderr)
-    return answer.strip().lower() in (b"y", b"yes")
+    return is_yes(answer.decode(errors="replace"))

@@ -49,7 +49,7 @@ def replay(screen: Screen, log: Log) -> None:
     if records:
         screen.note(f"Resuming {log.session_id}: {state.label} ({counted(state.total, 'message')})")
     for record in reversed(records):
-        text = "\n".join(record.text[:REPLAYED_CHARS].split("\n")[:REPLAYED_LINES])
+        text = "\n".join((typed_in(record) or record.text)[:REPLAYED_CHARS].split("\n")[:REPLAYED_LINES])
         text += " …" * (text != record.text)
         if record.role == "human":
             screen.line("> " + text.replace("\n", "\n  "), "bold")
@@ -74,11 +74,20 @@ def preview(log: Log) -> str:
     return "\n".join([log.session_id, *(turns or replies)])
 
 
+def typed_in(record: Record, whole: bool = False) -> str:
+    """A question without its attachments. Of a very long one, only `whole` reads more than the two ends."""
+    data = (record.whole_form if whole else record.form)["data"]
+    match data.get("additional_kwargs"):
+        case {"typed": [int(start), int(end)]}:
+            return text_of(data["content"])[start:end]
+    return text_of(data["content"])
+
+
 def questions_in(logs: Iterable[Log], most: int) -> list[str]:
     """What the user typed last in these sessions, oldest first."""
     latest = (record for log in logs for record in visible_backwards(log, read_state(log)))
-    typed = (each.text for each in islice(latest, most * 2) if each.role == "human" and not each.stored)
-    return list(typed)[::-1]
+    typed = (typed_in(each) for each in islice(latest, most * 2) if each.role == "human" and not each.stored)
+    return list(filter(None, typed))[::-1]
 
 
 def _show_body(screen: Screen, record: Record, text: str) -> None:

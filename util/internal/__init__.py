@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from longtalk.util.llm.failures import finish_reason as finish_reason
     from longtalk.util.llm.reasoning import ThinkingSplitter as ThinkingSplitter
     from longtalk.util.llm.reasoning import split_thinking as split_thinking
-    from longtalk.util.log.erasing import delete_log as delete_log
     from longtalk.util.log.protocol import Log as Log
     from longtalk.util.log.protocol import new_session_id as new_session_id
     from longtalk.util.log.reading import all_messages as all_messages
@@ -29,6 +28,8 @@ if TYPE_CHECKING:
     from longtalk.util.log.reading import visible_backwards as visible_backwards
     from longtalk.util.log.records import Record as Record
     from longtalk.util.log.records import text_of as text_of
+    from longtalk.util.log.redacting import Text as Text
+    from longtalk.util.log.rewriting import Place as Place
     from longtalk.util.log.state import State as State
 
 _NAMES = {
@@ -41,10 +42,11 @@ _NAMES = {
     "errors": "file_failure",
     "llm.failures": "OUT_OF_ROOM finish_reason",
     "llm.reasoning": "ThinkingSplitter split_thinking",
-    "log.erasing": "delete_log",
     "log.protocol": "Log new_session_id",
     "log.reading": "all_messages read_state visible_backwards",
     "log.records": "Record text_of",
+    "log.redacting": "Text",
+    "log.rewriting": "Place",
     "log.state": "State",
 }
 

@@ -36,7 +36,9 @@ class Answer:
     notices: list[dict[str, str]] = field(default_factory=list)
 
 
-def take_turn(screen: Screen, chain: Chain, question: HumanMessage | None, stream: bool, showing: Showing) -> Answer:
+def take_turn(
+    screen: Screen, chain: Chain, question: HumanMessage | None, stream: bool, showing: Showing
+) -> Answer:
     """With no question, the last one is answered again."""
     with screen.reply() as reply:
         view = _TurnView(screen, reply, "whole" if showing == "live" and not stream else showing)

@@ -6,6 +6,7 @@ LangChain is imported only when a model or a history is first needed, so the pro
 from __future__ import annotations
 
 import re
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -23,13 +24,15 @@ from longtalk.app.cli.memories import has_always_pins
 from longtalk.app.cli.sessions import Sessions, confirm
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.settings import Settings
-from longtalk.util.internal import read_state
+from longtalk.app.settings.places import Place
+from longtalk.util.internal import mask_url, read_state
 
 if TYPE_CHECKING:
     from langchain_core.messages import HumanMessage
 
     from longtalk import Chain, History, Memory, Window
     from longtalk.app.cli.chat.answer import Answer, Showing
+    from longtalk.app.cli.terminal.keyboard import Keyboard
 
 _NOT_SENT = "The question was not sent."
 _CHINESE = re.compile("[\u4e00-\u9fff]")
@@ -48,6 +51,8 @@ class Chat:
         self.schema: dict[str, Any] | None = None
         self._clock = scope == "user"  # the date is no memory, so a private chat is told it too
         self.confirm: Callable[[str], bool] = _confirm_in_terminal
+        self.confirm_from_input: Callable[[str], bool] = confirm  # a script's next line may answer this one
+        self.keyboard: Keyboard | None = None
         self._warned: set[str] = set()
         self._unanswered: HumanMessage | None = None
         self._trust = Trust(settings, lambda question: self.confirm(question))
@@ -75,15 +80,16 @@ class Chat:
             raise UsageError('There is no question. Give one, as in: longtalk "How do I boil an egg?"')
         try:
             message = compose(question, self.attachments)
-            self.check_access()
-            self._chain(message.text)
+            self.prepare(message)
         except KeyboardInterrupt:
             self.screen.note(_NOT_SENT)
             raise
-        self._unanswered = message
-        answer = self.send(self._unanswered, showing)
-        self._unanswered = None
-        return answer
+        return self.send(message, showing)
+
+    def prepare(self, question: HumanMessage) -> None:
+        """Do all that could stop the question from being sent."""
+        self.check_access()
+        self._chain(question.text)
 
     def describe_unanswered(self) -> str:
         """What to say, once, of a question whose turn failed or was stopped. It may yet reach the model."""
@@ -110,8 +116,9 @@ class Chat:
                 f"{self.models.label} knows almost no Chinese.\n"
                 "此模型几乎不懂中文，请用 -m 或 --base-url 换一个模型。"
             )
-        self.attachments = []
+        self.attachments, self._unanswered = [], question
         answer = take_turn(self.screen, chain, question, self.settings.stream and not self.schema, showing)
+        self._unanswered = None
         if self._recipe().skips_summaries and self.history.state().start:
             self._warn_once(
                 f"{self.models.label} is too small to summarise well, so older turns come back by recall "
@@ -136,7 +143,7 @@ class Chat:
             self.models.get()
         self._use(self.models)  # the server may have chosen the model
         # What a script feeds a model is no memory of the user.
-        unshared = state.unshared or (self.scope == "session" and not (state.total or state.floor))
+        unshared = state.unshared if state.total or state.floor else self.scope == "session"
         client = state.client | self.models.choice.to_client()
         self.history.set_state(origin=origin, client=client, unshared=unshared)
 
@@ -182,6 +189,15 @@ class Chat:
         replace(self._recipe(), system=prompt).build(self._warn_once)  # raises if the prompt can't fit
         self.history.set_state(system=prompt or None)
         self._system, self._built = None, None
+
+    def command_line(self, *words: str, flags: Sequence[str] = ()) -> str:
+        """A command to suggest, with the flags that chose the store, and those of the settings `flags`."""
+        given = {
+            entry.spelling: mask_url(str(entry.value))
+            for entry in self.settings.entries
+            if entry.place is Place.FLAGS and entry.name in ("storage", "location", "user", *flags)
+        }
+        return shlex.join(["longtalk", *words, *(word for pair in given.items() for word in pair)])
 
     def _use(self, models: Models) -> None:
         self.models = models

@@ -1,7 +1,7 @@
 """The chat: read a line, then run it as a slash command or ask it."""
 
-import shlex
 import sys
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
@@ -10,9 +10,10 @@ from longtalk.app.cli.chat import slash
 from longtalk.app.cli.chat.attachments import piped_lines
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.chat.context import meter
+from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.cli.transcript import questions_in, replay
-from longtalk.app.settings.places import Place
-from longtalk.util.internal import file_failure, mask_url
+from longtalk.app.cli.wording import folded, is_yes
+from longtalk.util.internal import file_failure
 
 REMEMBERED_SESSIONS = 5
 REMEMBERED_QUESTIONS = 100
@@ -23,9 +24,30 @@ def run_chat(chat: Chat) -> int:
     return _chat_in_terminal(chat) if sys.stdin.isatty() else _chat_from_pipe(chat)
 
 
+class _PipedLines:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._lines = filter(str.strip, piped_lines())
+        self._unused: list[str] = []
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._unused.pop() if self._unused else next(self._lines, ""):
+            yield line
+
+    def confirm(self, question: str) -> bool:
+        """A line that is neither a yes nor a no counts as a no, and is then taken as usual."""
+        self._screen.note(f"{question} [y/N]")
+        line = next(self._lines, "")
+        if not is_yes(line) and folded(line) not in ("n", "no"):
+            self._unused.append(line)
+        return is_yes(line)
+
+
 def _chat_from_pipe(chat: Chat) -> int:
     status = 0
-    for line in filter(str.strip, piped_lines()):
+    lines = _PipedLines(chat.screen)
+    chat.confirm_from_input = lines.confirm
+    for line in lines:
         try:
             _handle(chat, line)
         except slash.Quit:
@@ -43,10 +65,10 @@ def _chat_in_terminal(chat: Chat) -> int:
     from longtalk.app.cli.terminal.keyboard import Keyboard
 
     screen, stored = chat.screen, chat.sessions
-    fullness = ""
+    fullness, whose = "", "private" if chat.settings.private else chat.settings.user
 
     def status() -> str:
-        return " · ".join(filter(None, (chat.models.label, chat.log.session_id, fullness)))
+        return " · ".join(filter(None, (chat.models.label, whose, chat.log.session_id, fullness)))
 
     # The up arrow reads the sessions themselves, so that deleting one leaves no copy of what was typed.
     latest = dict.fromkeys([chat.log.session_id, *(each.id for each in stored.latest(REMEMBERED_SESSIONS))])
@@ -57,10 +79,13 @@ def _chat_in_terminal(chat: Chat) -> int:
         typed,
         partial(slash.choices, chat),
     )
-    chat.confirm = keyboard.confirm
+    chat.keyboard = keyboard
+    chat.confirm = chat.confirm_from_input = keyboard.confirm
 
     with keyboard.holding():
         screen.note("longtalk. /help lists the commands; Ctrl-D quits.")
+        if chat.settings.private:
+            screen.note("This chat is private: it reads no memory, and stores nothing.")
         replay(screen, chat.log)
         chat.load_in_background()
         while True:
@@ -80,19 +105,10 @@ def _chat_in_terminal(chat: Chat) -> int:
             except (EOFError, slash.Quit):
                 break
     if chat.settings.storage != "memory" and chat.log.stamp():
-        screen.note(f"Saved. Go on with: {_resume_command(chat)}")
+        # Not `-c`, which takes whichever session was used last.
+        again = chat.command_line("--session", chat.log.session_id, flags=("scope", "model", "base_url"))
+        screen.note(f"Saved. Go on with: {again}")
     return 0
-
-
-def _resume_command(chat: Chat) -> str:
-    """Not `-c`, which takes whichever session was used last, and in the default store."""
-    flags = {
-        entry.spelling: mask_url(str(entry.value))
-        for entry in chat.settings.entries
-        if entry.place is Place.FLAGS and entry.name in ("storage", "location", "user", "model", "base_url")
-    }
-    words = [word for pair in flags.items() for word in pair]
-    return shlex.join(["longtalk", "--session", chat.log.session_id, *words])
 
 
 def _handle(chat: Chat, line: str) -> None:

@@ -30,7 +30,9 @@ def read_schema(name: str) -> dict[str, Any]:
         with Path(name).expanduser().open("rb") as file:
             data = file.read(LARGEST_SCHEMA + 1)
     except OSError as error:
-        raise UsageError(f"Can't read the schema {name}: {error.strerror}. Give a JSON file's path.") from None
+        raise UsageError(
+            f"Can't read the schema {name}: {error.strerror}. Give a JSON file's path."
+        ) from None
     if len(data) > LARGEST_SCHEMA:
         raise UsageError(f"{name} is over 1 MB, the limit for a schema. Give the schema alone.")
     text = decode(data, name)
@@ -58,7 +60,9 @@ def check_answer(answer: Answer, schema: dict[str, Any]) -> None:
     try:
         fault = best_match(validator.iter_errors(answer.data))
     except (Unresolvable, RecursionError) as error:
-        raise UsageError(f"The schema has a $ref that can't be followed ({error!s:.100}). Inline it.") from None
+        raise UsageError(
+            f"The schema has a $ref that can't be followed ({error!s:.100}). Inline it."
+        ) from None
     if fault:
         raise ModelError(
             f"The answer doesn't follow the schema at {fault.json_path}: {fault.message[:200]}. "

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING
 from longtalk import UsageError
 from longtalk.app.cli.chat.chat import Chat
 from longtalk.app.cli.sessions import print_json
-from longtalk.app.cli.terminal.screen import Screen
-from longtalk.app.settings import Settings
 
 if TYPE_CHECKING:
-    from longtalk.app.cli.chat.answer import Answer, Showing
+    from longtalk.app.cli.chat.answer import Answer
 
 
 def answer_once(chat: Chat, question: str, as_json: bool, schema_file: str | None) -> None:
@@ -22,7 +20,9 @@ def answer_once(chat: Chat, question: str, as_json: bool, schema_file: str | Non
         return
     if wants_stream:
         raise UsageError("JSON is printed once it is whole, so it can't be streamed. Leave out --stream.")
-    answer = chat.ask(question, "never") if schema_file is None else _ask_for_data(chat, question, schema_file)
+    answer = (
+        chat.ask(question, "never") if schema_file is None else _ask_for_data(chat, question, schema_file)
+    )
     session = None if chat.settings.storage == "memory" else chat.log.session_id
     report = {"text": answer.text, "session": session, "model": chat.models.label} | vars(answer)
     print_json(report if as_json else answer.data)

@@ -74,7 +74,9 @@ def cooking(screen: Screen, settings: Settings, lang: str) -> None:
 
     # A demo leaves nothing behind unless it is asked to.
     storage = settings.storage if settings.location or settings.sources["storage"] != "default" else "memory"
-    settings = replace(settings, storage=storage, scope="session", system=COOKS[lang].personality, tools=False)
+    settings = replace(
+        settings, storage=storage, scope="session", system=COOKS[lang].personality, tools=False
+    )
     opened = Chat(screen, settings, settings.session or f"cooking-{lang}")
     run_demo(COOKS[lang], opened.history, opened.ask, screen.line)
 

@@ -74,26 +74,43 @@ def search(
 @click.option("-y", "--yes", is_flag=True, help="Don't ask.")
 @with_settings(STORE_OPTIONS)
 def delete(screen: Screen, settings: Settings, session_id: str, yes: bool) -> None:
-    """Erase a session, with its stored outputs and index entries."""
-    from longtalk import TurnLock
+    """Erase a session, with the facts that came from it."""
+    from longtalk.app.cli.memories import reporting_facts
     from longtalk.app.cli.sessions import Sessions, confirm
     from longtalk.app.cli.wording import counted
-    from longtalk.util.internal import delete_log, read_state
+    from longtalk.util.internal import read_state
 
-    log = Sessions(screen, settings).existing(session_id)
+    stored = Sessions(screen, settings)
+    log = stored.existing(session_id)
     if yes and log.session_id != session_id:
         raise LongtalkError(
             f"--yes takes only a whole id, so nothing was deleted. Did you mean {log.session_id!r}?"
         )
-    session_id, state = log.session_id, read_state(log)
-    question = f'Erase {session_id} ("{state.label}", {counted(state.total, "message")}) for good?'
+    state = read_state(log)
+    question = f'Erase {log.session_id} ("{state.label}", {counted(state.total, "message")}) for good?'
     if not (yes or confirm(question)):
-        raise LongtalkError(
-            "Nothing was deleted." + ("" if sys.stdin.isatty() else " Pass --yes to delete it.")
-        )
-    with TurnLock(log):
-        delete_log(log)
-    screen.note(f"Deleted {session_id}.")
+        raise _declined("deleted")
+    with reporting_facts(screen, stored.store):
+        stored.store.history(log.session_id).delete()
+        screen.note(f"Deleted {log.session_id}.")
+
+
+@click.command()
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("-y", "--yes", is_flag=True, help="Don't ask.")
+@with_settings(STORE_OPTIONS)
+def erase(screen: Screen, settings: Settings, words: tuple[str, ...], yes: bool) -> None:
+    """Erase a text from all sessions, facts and pins."""
+    from longtalk.app.cli.erasing import erase_text
+    from longtalk.app.cli.sessions import confirm, store_for
+
+    text = " ".join(words)
+    if not erase_text(screen, settings, store_for(settings), text, lambda question: yes or confirm(question)):
+        raise _declined("erased")
+
+
+def _declined(done: str) -> LongtalkError:
+    return LongtalkError(f"Nothing was {done}." + ("" if sys.stdin.isatty() else " Pass --yes to go ahead."))
 
 
 def _hit_as_json(hit: Excerpt) -> dict[str, object]:
@@ -101,4 +118,4 @@ def _hit_as_json(hit: Excerpt) -> dict[str, object]:
     return place | {"role": hit.role, "excerpt": hit.text, "spans": hit.spans, "title": hit.title}
 
 
-COMMANDS = [sessions, show, search, delete]
+COMMANDS = [sessions, show, search, delete, erase]

@@ -24,6 +24,7 @@ def test_json_holds_the_answer_and_what_the_whole_turn_used(longtalk, endpoint, 
     assert (status, answer.pop("usage")["input_tokens"]) == (0, 1500)
     assert answer == {
         "text": "放盐。",
+        "data": None,
         "session": "s",
         "model": "mock",
         "reasoning": "It says salt.",

@@ -44,7 +44,7 @@ def search(chat: Chat, text: str) -> None:
 
 
 def rename(chat: Chat, title: str) -> None:
-    chat.history.set_state(title=" ".join(title.split()))
+    chat.history.rename(" ".join(title.split()))
     chat.screen.note("Renamed.")
 
 

@@ -1,34 +1,138 @@
 """Commands that take back turns, or take them again."""
 
-import shlex
+from collections.abc import Callable
+from itertools import islice
+from typing import TYPE_CHECKING, cast
 
+from longtalk import UsageError
+from longtalk.app.cli.chat.attachments import retyped
 from longtalk.app.cli.chat.chat import Chat
-from longtalk.app.cli.wording import counted
+from longtalk.app.cli.erasing import erase_text
+from longtalk.app.cli.memories import reporting_facts
+from longtalk.app.cli.terminal.columns import shorten
+from longtalk.app.cli.terminal.escaping import one_line
+from longtalk.app.cli.transcript import typed_in
+from longtalk.app.cli.wording import counted, local_time
+from longtalk.util.internal import Record, all_messages
+
+if TYPE_CHECKING:
+    from langchain_core.messages import HumanMessage
+
+MOST_QUESTIONS = 1000  # in the list that /edit opens; an older one goes by its id
+GLIMPSE = 66  # columns
 
 
 def undo(chat: Chat, _: str) -> None:
     before = chat.history.state()
-    turn = chat.history.hide_last_turn()
+    with reporting_facts(chat.screen, chat.sessions.store):
+        if turn := chat.history.undo():
+            chat.screen.note(f"Took back: {_glimpse(turn[0].text)}")
+            if chat.history.state().summary.text != before.summary.text:
+                chat.screen.note("The summary is back to what it was before that turn.")
+        elif before.cleared:
+            chat.screen.note(f"The conversation is back: {counted(chat.history.state().total, 'message')}.")
+        else:
+            chat.screen.note("There is nothing to undo.")
     if turn:
-        chat.screen.note(f"Took back: {' '.join(turn[0].text[:70].split())}")
-        if chat.history.state().summary.text != before.summary.text:
-            chat.screen.note("The summary is back to what it was before that turn.")
-    elif before.cleared:
-        chat.screen.note(f"The conversation is back: {counted(chat.history.state().total, 'message')}.")
-    else:
-        chat.screen.note("There is nothing to undo.")
+        chat.screen.note("It is only hidden. /erase removes it for good.")
 
 
 def retry(chat: Chat, _: str) -> None:
     chat.retry()
 
 
+def edit(chat: Chat, argument: str) -> None:
+    """The argument is a question's id as /history shows it, its new text, both or neither."""
+    first, *rest = argument.split(maxsplit=1) or [""]
+    number, text = (first, "".join(rest)) if first.isdecimal() and len(first) < 10 else ("", argument)
+    if not (text or chat.keyboard):
+        raise UsageError("Without a terminal, write it as: /edit [ID] TEXT")
+    old = _question(chat, int(number) if number else None, may_pick=not text)
+    if old and not text and chat.keyboard:
+        text = chat.keyboard.edit(typed_in(old, whole=True)) or ""
+    if not (old and text):
+        chat.screen.note("Nothing was changed.")
+        return
+    question = retyped(cast("HumanMessage", old.message), text)
+    chat.prepare(question)  # so that nothing is hidden for a question that can't be sent
+    with reporting_facts(chat.screen, chat.sessions.store):
+        hidden = chat.history.rewind(old.id)
+        chat.screen.note(f"Took back {counted(len(hidden), 'message')}. {_how_to_read_hidden(chat)}".strip())
+    chat.send(question)
+
+
 def clear(chat: Chat, _: str) -> None:
-    chat.history.hide_all()
-    chat.screen.note(
-        "Cleared: the model sees nothing from before. /undo now brings the old conversation back."
-    )
-    if chat.settings.storage != "memory":
+    with reporting_facts(chat.screen, chat.sessions.store):
+        chat.history.hide_all()
         chat.screen.note(
-            f"Later, you can still read it: longtalk show {shlex.quote(chat.log.session_id)} --hidden"
+            "Cleared: the model sees nothing from before. /undo now brings the old conversation back."
         )
+    if advice := _how_to_read_hidden(chat):
+        chat.screen.note(advice)
+
+
+def erase(chat: Chat, argument: str) -> None:
+    """Only a leading --yes is a flag, since the text must keep its spaces."""
+    first, *rest = argument.split(maxsplit=1) or [""]
+    yes, text = (True, "".join(rest)) if first in ("-y", "--yes") else (False, argument)
+
+    def agrees(question: str) -> bool:
+        return yes or chat.confirm_from_input(question)
+
+    store = chat.sessions.store
+    if not (
+        erase_text(chat.screen, chat.settings, store, text, agrees) if text else _erase_turn(chat, agrees)
+    ):
+        chat.screen.note("Nothing was erased.")
+
+
+def _erase_turn(chat: Chat, agrees: Callable[[str], bool]) -> bool:
+    """The turn that was written last, whether or not it is hidden."""
+    turn: list[Record] = []
+    for record in all_messages(chat.log):
+        if record.role == "human":
+            turn = [record]
+        elif turn:
+            turn.append(record)
+    for record in turn:
+        chat.screen.line(f"  {record.role}: {_glimpse(record.text)}")
+    if not (turn and agrees(f"Erase {counted(len(turn), 'message')} for good?")):
+        return False
+    with reporting_facts(chat.screen, chat.sessions.store):
+        for record in reversed(turn):  # the question last, so that a second try finds what a kill left
+            chat.history.erase(record.id)
+        chat.screen.note("Erased. If other turns repeat it, /erase TEXT reaches those.")
+    return True
+
+
+def _question(chat: Chat, record_id: int | None, may_pick: bool) -> Record | None:
+    """The one with this id, else the one that the user picks, else the last. None if they cancel."""
+    from longtalk.app.cli.terminal.picker import Choice, can_pick, pick
+
+    asked = (
+        each for each in chat.history.backwards() if each.role == "human" and record_id in (None, each.id)
+    )
+    questions = {str(each.id): each for each in islice(asked, MOST_QUESTIONS if record_id is None else 1)}
+    if not questions:
+        raise UsageError(
+            "There is no question to edit."
+            if record_id is None
+            else f"Message {record_id} is no question of this session. /history lists the ids."
+        )
+    if len(questions) == 1 or not (may_pick and can_pick()):
+        return next(iter(questions.values()))
+    choices = [
+        Choice(id, typed_in(each) or each.text, local_time(each.time)[5:]) for id, each in questions.items()
+    ]
+    chosen = pick(choices, lambda choice: questions[choice.id].text)
+    return questions[chosen.id] if chosen else None
+
+
+def _how_to_read_hidden(chat: Chat) -> str:
+    if chat.settings.storage == "memory":
+        return ""
+    return f"To read what is hidden: {chat.command_line('show', chat.log.session_id, '--hidden')}"
+
+
+def _glimpse(text: str) -> str:
+    return shorten(one_line(text[: GLIMPSE * 4]), GLIMPSE)

@@ -1,0 +1,52 @@
+"""Erasing for good. Each way shows what would go, and asks first."""
+
+from collections.abc import Callable
+
+from longtalk import Store
+from longtalk.app.cli.line_files import always_pins
+from longtalk.app.cli.memories import has_always_pins, reporting_facts
+from longtalk.app.cli.terminal.escaping import one_line
+from longtalk.app.cli.terminal.screen import Screen
+from longtalk.app.cli.wording import chat_name, counted
+from longtalk.app.settings import Settings
+from longtalk.util.internal import Place, Text
+
+MOST_SHOWN = 20
+
+
+def erase_text(
+    screen: Screen, settings: Settings, store: Store, text: str, agrees: Callable[[str], bool]
+) -> bool:
+    """Erase it from all of the user's sessions, facts and pins. Returns False if they said no."""
+    wanted = Text(text)
+    pins = always_pins().read() if has_always_pins(settings) else []
+    with screen.waiting("Looking…"):
+        in_pins = [Place(None, "", "--always pin", around) for pin in pins if (around := wanted.around(pin))]
+        places = [*in_pins, *store.find_text(text)]
+    if not places:
+        screen.note("Nothing holds that text.")
+        return True
+    _show(screen, places)
+    if not agrees(f"Erase it from {counted(len(places), 'place')} for good?"):
+        return False
+    with reporting_facts(screen, store), screen.waiting("Erasing…"):
+        if in_pins:
+            always_pins().change(lambda pins: list(map(wanted.erase, pins)))
+        count = store.erase_text(text) + len(in_pins)
+    screen.note(
+        f"Erased it from {counted(count, 'place')}. Your exports, and what a server has, are untouched."
+    )
+    return True
+
+
+def _show(screen: Screen, places: list[Place]) -> None:
+    heading = None
+    for place in places[:MOST_SHOWN]:
+        name = chat_name(place.session_id, place.title) if place.session_id else "In every chat"
+        if name != heading:
+            screen.line(one_line(heading := name), "cyan")
+        screen.line(f"  {place.what}: {one_line(place.text)}")
+    if rest := places[MOST_SHOWN:]:
+        sessions = {place.session_id for place in rest} - {None}
+        where = f", in {counted(len(sessions), 'session')}" if sessions else ""
+        screen.line(f"… and {counted(len(rest), 'more place')}{where}")
