@@ -215,7 +215,17 @@ class Chat:
         from longtalk.app.documents.budget import budget_with_attachments
 
         budget = self.settings.budget or budget_with_attachments(model, self.history, question)
-        return Recipe(self.settings, self.models, self.history, self._system, pins, budget, scope, self._clock, self.schema)
+        return Recipe(
+            self.settings,
+            self.models,
+            self.history,
+            self._system,
+            pins,
+            budget,
+            scope,
+            self._clock,
+            self.schema,
+        )
 
     def _chain(self, question: str = "") -> Chain:
         recipe = self._recipe(question)
