@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
 from longtalk.app.chain import create_chain
-from longtalk.util.backends.file import backend as file
+from longtalk.util.backends.file import log as file
 from longtalk.util.history import create_history, open_history
 from longtalk.util.memory import Memory
 from tests.support.messages import small_talk
