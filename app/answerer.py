@@ -11,7 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from longtalk.app.models.streams import as_chunk
 from longtalk.app.reply import Emit, ask, calls_tools
-from longtalk.app.structured import ask_structured, model_inside, with_schema
+from longtalk.app.structured import ask_structured, model_inside, parsed_again, with_schema
 from longtalk.app.tool_calls import Toolbox
 from longtalk.util._base import sync
 from longtalk.util.llm.models import Model, configured
@@ -89,6 +89,8 @@ class TurnModel:
 
     def result(self, answer: AIMessage) -> Any:
         """What the turn returns."""
+        if self._parsed is None and self._answerer.structured:  # the answer is an earlier try's
+            self._parsed = parsed_again(self._answerer.structured, answer)
         if self._parsed is None:
             return answer
         if self._answerer.schema is None:

@@ -10,13 +10,14 @@ from longtalk.app.answerer import Answerer, TurnModel
 from longtalk.app.models import configured_model
 from longtalk.app.reply import calls_tools
 from longtalk.app.runnable import ChainRunnable
-from longtalk.app.tool_calls import DEFAULT_TOOL_ROUNDS, tools_under
+from longtalk.app.tool_calls import DEFAULT_TOOL_ROUNDS
 from longtalk.util.errors import ModelError
 from longtalk.util.history import trim_history
 from longtalk.util.history.mirror import AnyHistory
 from longtalk.util.llm.models import Model
 from longtalk.util.memory import Memory, Strategy
 from longtalk.util.turn.source import HistorySource
+from longtalk.util.turn.tools import tools_under
 from longtalk.util.window.context import Template
 from longtalk.util.window.options import KeywordOptions, Options, WindowOptions
 from longtalk.util.window.prompt import SYSTEM_PROMPT

@@ -17,9 +17,10 @@ from longtalk.app.reply import Emit
 from longtalk.util._base import sync
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import UsageError
-from longtalk.util.history.history import is_answered
+from longtalk.util.history.history import History, is_answered
 from longtalk.util.memory import Memory
-from longtalk.util.turn.again import earlier_try, replacing_answer, turn_to_replace
+from longtalk.util.turn.again import answering_again, earlier_try, turn_to_replace
+from longtalk.util.turn.current import HeldTurn
 from longtalk.util.turn.notices import notices_to
 from longtalk.util.turn.source import HistorySource, Sessions
 from longtalk.util.window.context import Context
@@ -195,25 +196,29 @@ class ChainRunnable(Runnable[Input, AIMessage]):
             history = await sync.call(self._sessions.open, session_id, user_id)
         answerer = self._answerer.under(config)
         options = self._options_for(question, answerer)
-        model, memory = TurnModel(answerer, config, emit), Memory.with_options(history, options)
-        async with (
-            notices_to(config),
-            memory.turn(),
-        ):  # one turn at a time, so each answer follows its question
-            if question.message is None:
-                turn = await sync.call(turn_to_replace, history)
-            else:
-                turn = (
-                    await sync.call(earlier_try, history, question.message)
-                    if has_own_id(question.message)
-                    else []
-                )
-                if turn and is_answered(turn) and not answerer.structured:
-                    return await model.repeat(turn[-1].message)
-                if not (turn and history.backend and turn == (await sync.call(history.last_turn))):
-                    return model.result(await self._take_turn(memory, question.message, model))
-            async with replacing_answer(history, options, turn) as draft:
-                return model.result(await self._take_turn(Memory.with_options(draft, options), None, model))
+        model = TurnModel(answerer, config, emit)
+        # One turn at a time, so that each answer follows its question.
+        async with notices_to(config), HeldTurn(history, options):
+            return model.result(await self._answer_once(history, options, question.message, model))
+
+    async def _answer_once(
+        self, history: History, options: Options, question: HumanMessage | None, model: TurnModel
+    ) -> AIMessage:
+        """A question that is stored already, as when a client sends it twice, isn't stored again."""
+        if question is None:
+            turn = await sync.call(turn_to_replace, history)
+            replaced = turn[1:]
+        else:
+            turn = await sync.call(earlier_try, history, question) if has_own_id(question) else []
+            if turn and is_answered(turn):
+                return await model.repeat(turn[-1].message)
+            if not turn:
+                return await self._take_turn(Memory.with_options(history, options), question, model)
+            # Tools that have run stay as they are. Only an answer that was cut is written again.
+            is_cut = turn[-1].role == "ai" and not turn[-1].form["data"].get("tool_calls")
+            replaced = turn[-1:] if is_cut and history.backend else []
+        async with answering_again(history, options, turn, replaced) as before:
+            return await self._take_turn(Memory.with_options(before, options), None, model)
 
     def _options_for(self, question: Question, answerer: Answerer) -> Options:
         options, variables = self._options, question.variables

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig, RunnableSequence
 from langchain_core.runnables.config import merge_configs
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from longtalk.util._base import sync
@@ -67,6 +67,18 @@ async def ask_structured(
     # The answer came as a call to a tool that doesn't exist, which no later request could repeat.
     text = to_json(parsed, fallback=str).decode()
     return AIMessage(text, usage_metadata=raw and raw.usage_metadata), result
+
+
+def parsed_again(model: Model, answer: AIMessage) -> Any:
+    """A stored answer as an object, for a question that was sent twice. None if it holds no JSON."""
+    parser = getattr(model, "last", None)
+    classes = [getattr(parser, "pydantic_object", None), *(getattr(parser, "tools", None) or ())]
+    classes.append(getattr(getattr(model, "first", None), "kwargs", {}).get("response_format"))
+    kind = next((each for each in classes if isinstance(each, type)), Any)
+    try:
+        return TypeAdapter(kind).validate_json(answer.text)
+    except ValidationError:
+        return None
 
 
 class _ReplyWatcher(BaseCallbackHandler):

@@ -161,15 +161,6 @@ async def _invoke(chosen: BaseTool, call: dict[str, Any], config: RunnableConfig
     return await sync.invoke(chosen, call, config)
 
 
-def tools_under(scope: str, tools: Sequence[Any]) -> list[Any]:
-    """Without those that could only refuse under this scope, as `remember` would under "session"."""
-    return [
-        each
-        for each in tools
-        if (getattr(each, "metadata", None) or {}).get("longtalk_scope", scope) == scope
-    ]
-
-
 def _as_tool(given: Any) -> BaseTool:
     if isinstance(given, BaseTool):
         return given

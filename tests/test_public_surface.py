@@ -51,7 +51,7 @@ PARAMETERS = {
     InMemoryChatMessageHistory: "messages session_id",
     Memory: "history system tools strategy budget max_messages token_counter summary_model embeddings "
     "shared_pins clip_chars lock_timeout auto_compact model scope clock",
-    MemoryMiddleware: "history budget history_tools",
+    MemoryMiddleware: "history budget history_tools follow_state",
 }
 ATTRIBUTES = [
     (create_history, "session_id messages add_messages clear undo fork"),
@@ -120,7 +120,7 @@ def test_a_public_docstring_names_each_argument(name):
         described = inspect.getdoc(public) or ""
         takes_arguments = inspect.isfunction(public) or not issubclass(public, Exception)
         arguments = inspect.signature(public).parameters.values() if takes_arguments else ()
-        internal = ("sent", "estimate", "start", "shrunk", "fixed_parts")
+        internal = ("sent", "estimate", "start", "shrunk", "fixed_parts", "sections")
         assert described
         assert [
             each.name for each in arguments if each.name not in internal and each.name not in described
@@ -133,6 +133,8 @@ def test_the_type_checkers_options_are_those_of_the_library():
         "variables",
         "edits",
         "send_summary",
+        "system_blocks",
+        "reserved",
     }
     assert set(inspect.signature(Memory).parameters) == {"history", *options}
     assert {*WindowOptions.__annotations__, "model", "tools", "budget"} == options

@@ -4,7 +4,7 @@ from uuid import uuid4
 import openai
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import PIIMiddleware, wrap_model_call
+from langchain.agents.middleware import PIIMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
@@ -163,7 +163,7 @@ def test_a_missing_thread_id_and_a_wrong_option_are_named():
 
 def test_a_resent_transcript_may_be_tidied_regenerated_or_retried():
     history, model = create_history(), ScriptedModel("A1\n", "A2", "A2 again", RuntimeError("down"), "A3")
-    agent = create_agent(model, middleware=[MemoryMiddleware(history)])
+    agent = create_agent(model, middleware=[MemoryMiddleware(history, follow_state=False)])
     first = [("system", "Be brief."), ("user", "a")]
     second = [*first, ("assistant", "A1"), ("user", "b")]
     third = [*second, ("assistant", "A2 again"), ("user", "c")]
@@ -179,7 +179,8 @@ def test_a_resent_transcript_may_be_tidied_regenerated_or_retried():
 def test_a_caller_may_give_its_transcript_ids_of_its_own():
     history = create_history()
     agent = create_agent(
-        ScriptedModel("<think>So.</think>A", "B", "B again"), middleware=[MemoryMiddleware(history)]
+        ScriptedModel("<think>So.</think>A", "B", "B again"),
+        middleware=[MemoryMiddleware(history, follow_state=False)],
     )
     transcript = [HumanMessage("a", id="1"), AIMessage("A", id="2"), HumanMessage("b", id="3")]
     for sent in (transcript[:1], transcript, transcript):
@@ -218,7 +219,7 @@ def test_a_transcript_that_opens_with_a_greeting_is_known_beside_a_checkpointer(
 
 def test_a_resent_transcript_with_an_edited_question_loses_nothing():
     history = create_history()
-    agent = create_agent(ScriptedModel(), middleware=[MemoryMiddleware(history)])
+    agent = create_agent(ScriptedModel(), middleware=[MemoryMiddleware(history, follow_state=False)])
     opening = [("user", "hi"), ("assistant", "hello")]
     agent.invoke({"messages": [*opening, ("user", "pay 10")]})
     agent.invoke({"messages": [*opening, ("user", "pay 99"), ("assistant", "OK."), ("user", "how much?")]})
@@ -288,13 +289,11 @@ def test_a_checkpointer_does_not_bring_back_what_was_erased():
     assert texts(history.messages) == ["hello", "OK."]
 
 
-def test_a_middleware_that_edits_messages_has_to_come_after_ours():
-    @wrap_model_call
-    def redact(request, handler):
-        return handler(request.override(messages=[HumanMessage("redacted")]))
+def test_a_refusal_in_an_empty_reply_fails_only_its_own_question():
+    def answer(request):
+        filtered = AIMessage("", response_metadata={"finish_reason": "content_filter"})
+        return filtered if "forbidden" in prompt_text(request) else "OK."
 
-    model = ScriptedModel()
-    with pytest.raises(UsageError, match="before it"):
-        create_agent(model, middleware=[redact, MemoryMiddleware([])]).invoke(asking("secret"))
-    create_agent(model, middleware=[MemoryMiddleware([]), redact]).invoke(asking("secret"))
-    assert [texts(request[1:]) for request in model.requests] == [["redacted"]]
+    agent = create_agent(ScriptedModel(default=answer), middleware=[MemoryMiddleware(create_history())])
+    answers = [agent.invoke(asking(each))["messages"][-1].text for each in ("one", "forbidden", "two")]
+    assert answers == ["OK.", "", "OK."]

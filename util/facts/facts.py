@@ -96,7 +96,8 @@ class Facts:
                     "Remove one (/memories lists them), or let this one replace it."
                 )
             self._append(log, text, [source], old + twins)
-            return next(fact for fact in self.list() if gist(fact.text) == gist(text))
+            record = next(log.backwards())
+            return Fact(record.id, text, record.time, *source or ())
 
     def named(self, name: str) -> int:
         """The id of the fact that a model means, by its number or by its words."""

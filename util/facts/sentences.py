@@ -20,7 +20,7 @@ _END = re.compile(
     """,
     re.VERBOSE,
 )
-_ABBREVIATION = re.compile(r"(?:\b(?:[A-Z][a-z]?|Mrs|Prof|approx|vs|incl|excl)|\.[A-Za-z])\Z")
+_ABBREVIATION = re.compile(r"(?:\b(?:[A-HJ-Z]|Mrs?|Ms|Dr|St|Mt|Jr|Sr|Prof|approx|vs|incl|excl)|\.[A-Za-z])\Z")
 _QUOTES = "\"'“”‘’「」"
 
 

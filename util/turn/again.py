@@ -7,10 +7,13 @@ from itertools import islice
 from langchain_core.messages import BaseMessage
 
 from longtalk.util._base import sync
-from longtalk.util.errors import UsageError
+from longtalk.util.errors import StorageError, UsageError
+from longtalk.util.history.base import is_answered
 from longtalk.util.history.history import History
 from longtalk.util.log.records import Record
+from longtalk.util.turn.adding import write_after_failure
 from longtalk.util.turn.current import CurrentTurn, acting_for
+from longtalk.util.turn.state import turn_state
 from longtalk.util.window.options import Options
 
 MOST_SEARCHED = 512  # messages; a client sends a question again within moments
@@ -31,25 +34,36 @@ def turn_to_replace(history: History) -> list[Record]:
 
 
 @asynccontextmanager
-async def replacing_answer(history: History, options: Options, turn: list[Record]) -> AsyncIterator[History]:
-    """A history that ends on the turn's question. The old answer stays unless the block succeeds."""
-    await sync.call(history.hide_last_turn, True)
+async def answering_again(
+    history: History, options: Options, turn: list[Record], replaced: list[Record]
+) -> AsyncIterator[History]:
+    """The history without `replaced`, the end of its last turn. A whole answer stays if the block fails."""
+    draft = await sync.call(history.replacing_from, replaced[0].id) if replaced else None
+    turn_state(draft or history, options).must_reply = True
     try:
-        await sync.call(history.append, [turn[0].message], [turn[0].time])
-        with acting_for(CurrentTurn(history, options, turn[0].id)):
-            yield history
-    finally:
-        await sync.call(history.restore_unless_answered, turn)
+        with acting_for(CurrentTurn(draft or history, options, turn[0].id)):
+            yield draft or history
+    except BaseException:
+        if draft:
+            is_further = not is_answered(turn) and len(draft.last_turn()) > len(turn) - len(replaced)
+            await sync.call(draft.commit if is_further else draft.discard)
+        raise
+    if draft:
+        try:
+            await sync.call(draft.commit)
+        except StorageError as error:
+            await write_after_failure(draft.commit, [record.message for record in draft.last_turn()], error)
 
 
 def earlier_try(history: History, question: BaseMessage) -> list[Record]:
-    """The turn that began with this very message, by its id and its content. Empty if there is none."""
+    """The turn that began with this message, by its id and content, if it is answered or the last."""
     history.refresh()
     turn: list[Record] = []
+    is_last = True
     for record in islice(history.backwards(), MOST_SEARCHED):
         turn.insert(0, record)
         if record.role == "human":
-            if record.form["data"].get("id") == question.id and record.message.content == question.content:
-                return turn
-            turn = []
+            if record.message_id == question.id and record.message.content == question.content:
+                return turn if is_last or is_answered(turn) else []
+            turn, is_last = [], False
     return []

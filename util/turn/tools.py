@@ -1,6 +1,7 @@
 """The tools by which a model reads and writes the memory of the turn that calls them."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException, tool
@@ -44,6 +45,15 @@ def all_tools() -> list[BaseTool]:
     remember.handle_tool_error = True
     remember.metadata = {"longtalk_scope": "user"}
     return [*reading_tools(), remember]
+
+
+def tools_under(scope: str, tools: Sequence[Any]) -> list[Any]:
+    """Without those that could only refuse under this scope, as `remember` would under "session"."""
+    return [
+        each
+        for each in tools
+        if (getattr(each, "metadata", None) or {}).get("longtalk_scope", scope) == scope
+    ]
 
 
 def _turn(own: CurrentTurn | None) -> CurrentTurn:

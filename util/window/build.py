@@ -52,7 +52,7 @@ class WindowBuilder:
         self.budget = options.most_tokens
         self.budget = min(self.budget, workaround.budget or self.budget)
         meter = Meter(options.token_counter, state.usage.scale)
-        self.limit = meter.usable(self.budget)
+        self.limit = meter.usable(self.budget) - options.reserved
         self._tool_tokens = meter.raw_text(tools)
         self.system = self._with_facts_that_fit(system_parts(history, options, state), meter)
         fixed = meter.raw([self.system.message()]) + self._tool_tokens
@@ -257,6 +257,7 @@ class WindowBuilder:
             without=self._workaround.without,
             facts=tuple(self.system.facts),
             tools=self.tools,
+            sections=parts.sections(summary),
             start=start,
             fixed_parts=fixed_parts,
         )

@@ -182,9 +182,10 @@ class Cutter:
                     return turn
                 kept = _trimmed(kept, len(kept) - 1, len, "ai")
         # Clipping may take the arguments from the last calls, so the record has those too.
-        noted = [self._noting(question, steps, LENGTHS[-1])]
-        if self._within(noted, self.limit):
-            return noted + self._squeeze(noted, steps[last:], self.limit)
+        briefer = self.clipper.squeezed(question.record, min(question.tokens, self.limit // 8))
+        for asked in (question, briefer):
+            if self._within(noted := [self._noting(asked, steps, LENGTHS[-1])], self.limit):
+                return noted + self._squeeze(noted, steps[last:], self.limit)
         if steps[-1].speaker == "ai" or not record_of([each.record for each in steps], LENGTHS[-1]):
             return [question]  # no call is left for the model to repeat
         raise BudgetError(

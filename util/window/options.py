@@ -57,6 +57,8 @@ class Options:
     variables: Mapping[str, Any] = field(default_factory=dict)
     # What is sent in the place of stored messages, by their ids, since another middleware changed them.
     edits: Mapping[int, Sequence[BaseMessage]] = field(default_factory=dict)
+    system_blocks: Sequence[Any] = ()  # `system`, where an agent gave it as content blocks
+    reserved: int = 0  # tokens that later middleware adds
     send_summary: Sender = invoke_unstreamed
 
     def __post_init__(self) -> None:
@@ -160,6 +162,6 @@ def check_count(name: str, value: int | None) -> None:
 
 
 def _in_place_of(record: Record, messages: Sequence[BaseMessage] | None) -> list[Record]:
-    if messages is None:
+    if messages is None or record.redacted:  # the edit was made from words that are erased
         return [record]
     return [replace(record, form=message_to_dict(message), stored=None) for message in messages]

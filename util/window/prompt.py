@@ -14,10 +14,10 @@ from longtalk.util.window.blocks import Content, encodable, joined
 SYSTEM_PROMPT = "You are a helpful assistant with a good memory. Answer in the user's language."
 
 
-def system_message(prompt: Content, *sections: str) -> SystemMessage:
+def system_message(prompt: Content, sections: str) -> SystemMessage:
     if isinstance(prompt, str):
-        return _from_texts(prompt, *sections)
-    return SystemMessage(encodable(joined(prompt, "\n\n".join(filter(None, sections)))))
+        return _from_texts(prompt, sections)
+    return SystemMessage(encodable(joined(prompt, sections)))
 
 
 @lru_cache(maxsize=64)

@@ -10,6 +10,8 @@ from longtalk.util.window.prompt import quoted
 
 # The characters for each argument and for each result, in ever shorter records.
 LENGTHS = ((120, 120), (60, 50), (40, 16))
+LONGEST_NAME = 160  # a longer argument is content, and the shortest record does without it
+MOST_ARGUMENTS = 8  # that one line has room for at full length
 
 _HEADING = "Tool calls already made for this message, with their results, shortened. Don't make them again:"
 
@@ -26,7 +28,7 @@ def record_of(steps: Sequence[Record], lengths: tuple[int, int]) -> str:
                     f"{name}={_value(value, lengths[0])}" for name, value in call["args"].items()
                 )
                 waiting.setdefault(call["id"] or "", []).append(len(lines))
-                lines.append(f"{call['name']}({arguments}) → ")
+                lines.append(f"{call['name']}({_short(arguments, lengths[0] * MOST_ARGUMENTS)}) → ")
         elif step.role == "tool" and (places := waiting.get(fields.get("tool_call_id"))):
             failed = "failed: " if fields.get("status") == "error" else ""
             lines[places.pop(0)] += failed + (_short(step.text, lengths[1]) or "done")
@@ -38,7 +40,8 @@ def record_of(steps: Sequence[Record], lengths: tuple[int, int]) -> str:
 
 
 def _value(value: Any, chars: int) -> str:
-    return _short(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), chars)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "…" if chars == LENGTHS[-1][0] and len(text) > LONGEST_NAME else _short(text, chars)
 
 
 def _short(text: str, chars: int) -> str:

@@ -28,8 +28,12 @@ class SystemParts:
     facts: Sequence[Fact] = ()
 
     def message(self, summary: str = "") -> SystemMessage:
+        return system_message(self.prompt, self.sections(summary))
+
+    def sections(self, summary: str) -> str:
+        """What follows the prompt."""
         facts = facts_section(self.facts) if self.facts else ""
-        return system_message(self.prompt, self.clock, self.pins, facts, summary)
+        return "\n\n".join(filter(None, (self.clock, self.pins, facts, summary)))
 
 
 def system_parts(history: History, options: Options, state: State) -> SystemParts:
@@ -43,6 +47,8 @@ def system_parts(history: History, options: Options, state: State) -> SystemPart
 
 def system_prompt(history: History, options: Options, state: State, context: str = "") -> Content:
     """The prompt that was given, else the stored one, else a leading system message, else ours."""
+    if options.system_blocks:
+        return list(options.system_blocks)
     prompt = state.system if options.system is None else options.system
     if not isinstance(prompt, str | None):
         prompt = filled(prompt, options.variables, context)

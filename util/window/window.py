@@ -66,6 +66,7 @@ class Window:
     sent: list[Shown] = field(default_factory=list, repr=False, compare=False)  # `history`, before repairs
     estimate: int = field(default=0, repr=False, compare=False)  # `tokens`, before the correction
     tools: str = field(default="", repr=False, compare=False)  # their schemas, as JSON
+    sections: str = field(default="", repr=False, compare=False)  # `system`, without the prompt
     start: int = field(default=0, repr=False, compare=False)  # these two go into the session's state
     shrunk: int = field(default=0, repr=False, compare=False)
     fixed_parts: Callable[[], dict[str, int]] = field(default=dict, repr=False, compare=False)

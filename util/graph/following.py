@@ -1,0 +1,202 @@
+"""What a history must hide and gain, to say what a graph's state says.
+
+A message that the user took back or erased in the history stays away, whatever the state holds.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+
+from langchain_core.messages import BaseMessage
+
+from longtalk.util.graph.edits import Edits
+from longtalk.util.graph.ledger import GONE, Ledger
+from longtalk.util.graph.matching import is_tool_step, matched
+from longtalk.util.history.history import History
+from longtalk.util.log.records import Record
+from longtalk.util.log.state import Span, within
+
+# How many turns beyond a transcript's own the log is searched for it.
+SLACK = 32
+MOST_RECORDS_BACK = 4096  # to find a thread's first question, when it is run again from its first checkpoint
+
+
+@dataclass
+class Changes:
+    hide: set[int] = field(default_factory=set)
+    add: list[BaseMessage] = field(default_factory=list)
+    copies: dict[str | None, Record] = field(default_factory=dict)  # what to store again, by message id
+
+
+class Follower:
+    """Compares one state with the history. It updates the ledger, and writes nothing.
+
+    Args:
+        hides: With False, nothing is ever hidden, and an edit of a known message is passed over.
+        has_checkpoints: Whether a state with no ledger may be an old one that is run again.
+    """
+
+    def __init__(
+        self, history: History, ledger: Ledger, edits: Edits, hides: bool, has_checkpoints: bool
+    ) -> None:
+        self._history, self._ledger, self._edits, self._hides = history, ledger, edits, hides
+        self._is_fresh = not ledger.stored
+        self._replays = hides and has_checkpoints and self._is_fresh
+        self._later = ledger.read_on(history.log)
+        self._dropped = _dropped_spans(self._later)  # by another branch of the graph
+        self._changes = Changes()
+
+    def changes_for(self, messages: Sequence[BaseMessage]) -> Changes:
+        ledger, changes = self._ledger, self._changes
+        held = {entry[0] for entry in ledger.stored.values()}
+        rest = self._without_gone(messages[self._unchanged(messages) :])
+        is_transcript = self._is_transcript(rest, messages)
+        stored = self._last_turns(rest) if is_transcript else self._candidates(rest)
+        visible = self._visible_from(stored[0].id) if stored else set()
+        found = matched([self._as_stored(each) for each in rest], stored) if stored else [None] * len(rest)
+        self._take(rest, found, visible)
+        if self._hides:
+            ids = {message.id for message in messages} - {message.id for message in changes.add}
+            ledger.stored = {name: entry for name, entry in ledger.stored.items() if name in ids}
+            kept = {entry[0] for entry in ledger.stored.values()}
+            passed = self._passed_over(rest, found, stored, kept) if is_transcript else stored
+            changes.hide = (held | {record.id for record in passed if record.id in visible}) - kept - {GONE}
+        return changes
+
+    def _unchanged(self, messages: Sequence[BaseMessage]) -> int:
+        """How many of the first messages the history has as they are."""
+        ledger = self._ledger
+        if not self._hides:
+            return max(
+                (n for n, each in enumerate(messages, 1) if ledger.record_of(each) is not None), default=0
+            )
+        latest = 0
+        for index, message in enumerate(messages):
+            record_id = ledger.record_of(message)
+            if record_id is None or ledger.is_edited(message) or within(self._dropped, record_id):
+                return index
+            if GONE < record_id < latest and not self._is_repeat(messages[:index], record_id):
+                return index  # the graph has changed their order
+            latest = max(latest, record_id)
+        return len(messages)
+
+    def _is_repeat(self, earlier: Sequence[BaseMessage], record_id: int) -> bool:
+        """A caller who sends the whole transcript to a checkpointer has each message in the state twice."""
+        return any(self._ledger.record_of(each) == record_id for each in earlier)
+
+    def _without_gone(self, rest: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """Known messages have to be stored anew after an edit before them, if the history still has them."""
+        ledger = self._ledger
+        if not (ids := set(filter(None, map(ledger.record_of, rest)))):
+            return [message for message in rest if ledger.record_of(message) is None]
+        visible = self._visible_from(min(ids))
+        records = {
+            record.id: record
+            for record in self._history.log.pick(ids)
+            if record.id in visible or (within(self._dropped, record.id) and not record.erased)
+        }
+        for message in rest:
+            if (record := records.get(ledger.record_of(message) or GONE)) and not ledger.is_edited(message):
+                self._changes.copies[message.id] = record
+        return [each for each in rest if (known := ledger.record_of(each)) is None or known in records]
+
+    def _is_transcript(self, rest: Sequence[BaseMessage], messages: Sequence[BaseMessage]) -> bool:
+        """Whether the caller has sent earlier turns again, as a client without a checkpointer does."""
+        roles = {message.type for message in rest}
+        if not {"human", "ai"} <= roles or any(self._ledger.record_of(each) is not None for each in rest):
+            return False
+        return rest[0].type == "human" or (rest[0].type, rest[0].content) == (
+            messages[0].type,
+            messages[0].content,
+        )
+
+    def _last_turns(self, transcript: Sequence[BaseMessage]) -> list[Record]:
+        """Undone and trimmed messages too, or they would come back. Those that a graph dropped may."""
+        turns = 2 * sum(message.type == "human" for message in transcript) + SLACK
+        records: list[Record] = []
+        dropped: tuple[Span, ...] = ()
+        for record in self._history.log.backwards():
+            dropped += record.spans
+            if (
+                not record.state
+                and record.role != "system"
+                and (record.erased or not within(dropped, record.id))
+            ):
+                records.append(record)
+                if not (turns := turns - (record.role == "human")):
+                    break
+        return records[::-1]
+
+    def _candidates(self, rest: Sequence[BaseMessage]) -> list[Record]:
+        """What this graph has stored and this state doesn't know of: a run that failed, or another branch."""
+        if not self._is_fresh:
+            ours = (record for record in self._later if record.thread == self._ledger.thread)
+            return [record for record in ours if record.erased or not within(self._dropped, record.id)]
+        if self._replays and rest and (first := self._history.find(rest[0].id or "", MOST_RECORDS_BACK)):
+            since = list(self._history.log.forwards(first.id - 1))
+            dropped = _dropped_spans(since)
+            return [each for each in since if each.thread and (each.erased or not within(dropped, each.id))]
+        newest = islice(self._history.backwards(), len(rest))
+        failed = list(takewhile(lambda record: record.role == "human", newest))[::-1]
+        is_resent = [record.message.content for record in failed] == [
+            each.content for each in rest[: len(failed)]
+        ]
+        return failed if is_resent else []
+
+    def _take(
+        self, rest: Sequence[BaseMessage], found: Sequence[Record | None], visible: Collection[int]
+    ) -> None:
+        """The history keeps what it has up to the first difference, and gains all from there."""
+        add = self._changes.add
+        for message, record in zip(rest, found, strict=True):
+            if (record and record.erased) or (
+                record and not add and not (message is rest[-1] and self._is_asked_again(record, visible))
+            ):
+                self._ledger.note(message, record.id)
+            else:
+                add.append(message)
+                if record and record.redacted:
+                    self._changes.copies[message.id] = record
+
+    def _is_asked_again(self, record: Record, visible: Collection[int]) -> bool:
+        """A question that was undone is stored anew. So is one that has an answer, unless that is hidden."""
+        is_last = record.id == max(visible, default=None)
+        return record.role == "human" and not (is_last or (self._hides and record.id in visible))
+
+    def _passed_over(
+        self,
+        rest: Sequence[BaseMessage],
+        found: Sequence[Record | None],
+        stored: list[Record],
+        kept: set[int],
+    ) -> list[Record]:
+        """The records that the transcript has dropped. It says nothing about those before its beginning."""
+        index, first = next(((index, record) for index, record in enumerate(found) if record), (0, None))
+        if first is None:
+            return []
+        questions = [record.id for record in stored if record.role == "human" and record.id < first.id]
+        edited = sum(message.type == "human" for message in rest[:index])
+        start = min([first.id, *questions[max(0, len(questions) - edited) :]])
+        # What was added in another way, beside a graph's messages, was never the transcript's to drop.
+        ours = min((record.id for record in stored if record.thread and record.id >= start), default=None)
+        passed = [each for each in stored if each.id >= start and (each.thread or not ours or each.id < ours)]
+        if any(map(is_tool_step, rest)):
+            return passed
+        # A client that shows only questions and answers never had the steps between them.
+        steps = [each for each in passed if is_tool_step(each.inline) and each.id < max(kept, default=0)]
+        if not any(each.id in kept for each in steps):
+            self._ledger.unsent = [each.id for each in steps]
+        return [each for each in passed if each not in steps]
+
+    def _as_stored(self, message: BaseMessage) -> BaseMessage:
+        copy = self._changes.copies.get(message.id)
+        return copy.message if copy else self._edits.stored_form(message)
+
+    def _visible_from(self, record_id: int) -> set[int]:
+        return {
+            record.id for record in takewhile(lambda each: each.id >= record_id, self._history.backwards())
+        }
+
+
+def _dropped_spans(records: Sequence[Record]) -> tuple[Span, ...]:
+    return tuple(span for record in records for span in record.spans)

@@ -1,0 +1,67 @@
+"""What a graph's state knows of the history. It travels in checkpoints, so it goes back in time with them."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from longtalk.util.log.protocol import Log
+from longtalk.util.log.records import Record
+
+GONE = 0  # the record id of a message that the history no longer has
+
+
+@dataclass
+class Ledger:
+    # Marks the records that this state stored, to tell an abandoned branch from another writer's messages.
+    thread: str = field(default_factory=lambda: secrets.token_hex(4))
+    last: Sequence[Any] = (0, "")  # the id and time of the log's last record
+    stored: dict[str, Sequence[Any]] = field(default_factory=dict)  # by message id: record id and digest
+    unsent: Sequence[int] = ()  # records that stay visible, though the state never had them
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any], log: Log) -> "Ledger":
+        if kept := state.get("longtalk_ledger"):
+            return cls(**{**kept, "stored": dict(kept["stored"])})
+        ledger, ids = cls(), [message.id for message in state["messages"]]
+        if (recorded := state.get("longtalk_recorded")) and recorded in ids:  # a checkpoint of release 1
+            known = state["messages"][: ids.index(recorded) + 1]
+            records = list(islice(log.backwards(), 3 * len(ids)))
+            places = {record.message_id: record.id for record in reversed(records) if not record.state}
+            for message in known:
+                ledger.note(message, places.get(message.id, GONE))
+        ledger.last = next(((record.id, record.time) for record in log.backwards()), ledger.last)
+        return ledger
+
+    def record_of(self, message: BaseMessage) -> int | None:
+        """None if the state hasn't had the message before."""
+        entry = self.stored.get(message.id or "")
+        return entry[0] if entry else None
+
+    def is_edited(self, message: BaseMessage) -> bool:
+        return bool(self.stored[message.id or ""][1] != digest(message))
+
+    def note(self, message: BaseMessage, record_id: int) -> None:
+        self.stored[message.id or ""] = (record_id, digest(message))
+
+    def read_on(self, log: Log) -> list[Record]:
+        """The records that the log has gained since, which then count as read."""
+        records = list(log.forwards(max(self.last[0] - 1, 0)))
+        if self.last[0]:
+            if records and (records[0].id, records[0].time) == tuple(self.last):
+                del records[0]
+            else:  # the session was erased, and its ids have begun again
+                self.stored = {name: (GONE, entry[1]) for name, entry in self.stored.items()}
+                self.last, self.unsent, records = (0, ""), (), list(log.forwards())
+        self.last = (records[-1].id, records[-1].time) if records else self.last
+        return records
+
+
+def digest(message: BaseMessage) -> str:
+    said = message.type, message.content, vars(message).get("tool_calls")
+    return hashlib.sha256(json.dumps(said, default=str, sort_keys=True).encode()).hexdigest()[:12]

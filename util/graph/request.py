@@ -1,0 +1,85 @@
+"""Passing a window on to the middleware after ours, which may replace its system message."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+
+from longtalk.util.llm.models import Model, streaming_off
+from longtalk.util.window.blocks import joined
+from longtalk.util.window.options import Options, Sender
+from longtalk.util.window.tokens import Meter
+from longtalk.util.window.window import Window
+
+Handler = Callable[[ModelRequest], Awaitable[ModelResponse]]
+
+
+class PromptOutgrown(BaseException):
+    """A later middleware set a prompt that the window has no room for. No Exception, so none retries it."""
+
+    def __init__(self, tokens: int) -> None:
+        self.tokens = tokens
+
+
+def windowed(request: ModelRequest, window: Window, options: Options) -> ModelRequest:
+    """The request with the window in place of the state's messages."""
+    meter = Meter(options.token_counter, window.tokens / max(window.estimate, 1))
+
+    def check(system: SystemMessage) -> None:
+        extra = meter.count([system]) - meter.count([window.system])
+        if extra > options.reserved and window.tokens + extra > meter.usable(window.budget):
+            raise PromptOutgrown(extra)
+
+    tools = [] if "tools" in window.without else request.tools
+    fields = {"system_message": window.system, "messages": window.history, "tools": tools}
+    return _Request.of(request.override(**cast("Any", fields)), window.sections, check)
+
+
+def summary_sender(request: ModelRequest, handler: Handler) -> Sender:
+    """Summary calls go through the later middleware too, so that a redaction there covers them."""
+
+    async def send(model: Model, messages: list[BaseMessage], config: RunnableConfig) -> BaseMessage:
+        system, *rest = messages
+        fields = {
+            "model": model,
+            "system_message": system,
+            "messages": rest,
+            "model_settings": streaming_off(model),
+        }
+        plain = request.override(**cast("Any", fields), tools=[], tool_choice=None, response_format=None)
+        outer = var_child_runnable_config.set(
+            config
+        )  # the handler calls the model with this, and so our tags
+        try:
+            return (await handler(_Request.of(plain, system.text, lambda _: None))).result[0]
+        finally:
+            var_child_runnable_config.reset(outer)
+
+    return send
+
+
+class _Request(ModelRequest):
+    """Keeps the pins, the facts and the summary in whatever system message it is given."""
+
+    _kept: str
+    _check: Callable[[SystemMessage], None]
+
+    @classmethod
+    def of(cls, request: ModelRequest, kept: str, check: Callable[[SystemMessage], None]) -> "_Request":
+        copy = object.__new__(cls)
+        vars(copy).update(vars(request), _kept=kept, _check=check)
+        return copy
+
+    def override(self, **overrides: Any) -> ModelRequest:
+        request = super().override(**overrides)
+        system = request.system_message
+        if system is not self.system_message:
+            if self._kept and not (system and self._kept in system.text):
+                system = SystemMessage(joined(system.content if system else "", self._kept))
+                vars(request)["system_message"] = system
+            if system:
+                self._check(system)
+        return self.of(request, self._kept, self._check)
