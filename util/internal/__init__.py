@@ -13,12 +13,18 @@ if TYPE_CHECKING:
     from longtalk.util._base.files import make_private_folder as make_private_folder
     from longtalk.util._base.files import write_whole as write_whole
     from longtalk.util._base.folders import data_folder as data_folder
+    from longtalk.util._base.folders import model_folder as model_folder
     from longtalk.util._base.json import to_json as to_json
     from longtalk.util._base.logging import logger as logger
     from longtalk.util._base.secrets import mask_url as mask_url
+    from longtalk.util._base.sync import run as run
+    from longtalk.util.errors import RequestRefusedError as RequestRefusedError
+    from longtalk.util.errors import ToolsRefusedError as ToolsRefusedError
     from longtalk.util.errors import file_failure as file_failure
     from longtalk.util.llm.failures import OUT_OF_ROOM as OUT_OF_ROOM
     from longtalk.util.llm.failures import finish_reason as finish_reason
+    from longtalk.util.llm.limits import budget_for as budget_for
+    from longtalk.util.llm.limits import context_window as context_window
     from longtalk.util.llm.reasoning import ThinkingSplitter as ThinkingSplitter
     from longtalk.util.llm.reasoning import split_thinking as split_thinking
     from longtalk.util.log.protocol import Log as Log
@@ -35,12 +41,14 @@ if TYPE_CHECKING:
 _NAMES = {
     "_base.encoding": "decode find_encoding",
     "_base.files": "explained make_private_folder write_whole",
-    "_base.folders": "data_folder",
+    "_base.folders": "data_folder model_folder",
     "_base.json": "to_json",
     "_base.logging": "logger",
     "_base.secrets": "mask_url",
-    "errors": "file_failure",
+    "_base.sync": "run",
+    "errors": "file_failure RequestRefusedError ToolsRefusedError",
     "llm.failures": "OUT_OF_ROOM finish_reason",
+    "llm.limits": "budget_for context_window",
     "llm.reasoning": "ThinkingSplitter split_thinking",
     "log.protocol": "Log new_session_id",
     "log.reading": "all_messages read_state visible_backwards",

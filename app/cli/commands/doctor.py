@@ -1,8 +1,9 @@
 """`longtalk doctor`: what is in force, where it came from, and whether it works."""
 
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from longtalk import LongtalkError, ModelError
 from longtalk.app.cli.line_files import always_pins
 from longtalk.app.cli.sessions import Sessions, print_json
 from longtalk.app.cli.terminal.screen import Screen
@@ -11,16 +12,18 @@ from longtalk.app.models.resolving import resolve, unused_key_advice
 from longtalk.app.settings import Settings, describe
 from longtalk.app.settings.places import config_file
 from longtalk.app.settings.roles import roles_folder
-from longtalk.util._base.folders import data_folder, model_folder
-from longtalk.util.errors import LongtalkError, ModelError, RequestRefusedError, ToolsRefusedError
-from longtalk.util.llm.reasoning import split_thinking
-from longtalk.util.log.erasing import delete_log
-from longtalk.util.log.protocol import new_session_id
+from longtalk.util.internal import (
+    RequestRefusedError,
+    ToolsRefusedError,
+    data_folder,
+    model_folder,
+    new_session_id,
+    split_thinking,
+)
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
-
-    from longtalk.util.llm.models import Model
+    from langchain_core.runnables import Runnable
 
 
 def examine(screen: Screen, settings: Settings, as_json: bool) -> bool:
@@ -58,14 +61,14 @@ def _check_storage(screen: Screen, settings: Settings) -> str:
     trial = stored.backend.log(new_session_id())
     with trial.writing():
         trial.append([])
-    delete_log(trial)
+    stored.store.history(trial.session_id).delete()
     return f"{counted(len(stored.latest()), 'session')}; wrote and deleted {trial.place}"
 
 
 def _check_model(screen: Screen, settings: Settings) -> str:
     from longtalk.app.models.connect import connect
     from longtalk.app.models.options import with_options
-    from longtalk.util.llm.limits import budget_for, context_window
+    from longtalk.util.internal import budget_for, context_window
 
     endpoint = resolve(settings)
     if endpoint.from_dotenv:
@@ -85,12 +88,12 @@ def _check_model(screen: Screen, settings: Settings) -> str:
 
 def _ask_with_tools(model: "BaseChatModel", settings: Settings) -> tuple[str, str]:
     """The answer, and what became of the tools. None is ever run."""
-    from longtalk import Memory, file_tools
+    from longtalk import file_tools, memory_tools
 
     if not settings.tools or (model.profile or {}).get("tool_calling") is False:
         return _ask(model, settings.stream), "not supported" if settings.tools else "off"
     try:
-        offered = model.bind_tools([*file_tools(), *Memory([]).history_tools()])
+        offered = model.bind_tools([*file_tools(), *memory_tools()])
         return _ask(offered, settings.stream), "accepted"
     except ToolsRefusedError:  # a chat goes on without them, too
         return _ask(model, settings.stream), "not supported"
@@ -99,17 +102,17 @@ def _ask_with_tools(model: "BaseChatModel", settings: Settings) -> tuple[str, st
         raise ModelError(f"It answers only without tools, so pass --no-tools. With them: {refusal}") from None
 
 
-def _ask(model: "Model", stream: bool) -> str:
+def _ask(model: "Runnable[Any, Any]", stream: bool) -> str:
     """One request, as a turn sends it, but without the second tries that would hide a fault."""
     from langchain_core.messages import HumanMessage, SystemMessage
 
     from longtalk.app.chain import SYSTEM_PROMPT
     from longtalk.app.reply import ask
-    from longtalk.util._base import sync
+    from longtalk.util.internal import run
 
     async def ignore(_: object) -> None:
         pass
 
     request = [SystemMessage(SYSTEM_PROMPT), HumanMessage("Reply with the one word: ready")]
-    reply = sync.run(ask(model, request, {}, ignore if stream else None, ignore))
+    reply = run(ask(model, request, {}, ignore if stream else None, ignore))
     return split_thinking(reply.text)[1].strip() or "with a tool call"
