@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import random
-from itertools import count
 
 import pytest
 from langchain.agents import create_agent
@@ -14,25 +13,14 @@ from langgraph.checkpoint.memory import InMemorySaver
 from PIL import Image
 
 import longtalk
-from longtalk.app.models.connect import connect
-from longtalk.app.models.endpoint import Endpoint
 from tests.support.doors import DOORS, THREAD
 from tests.support.media import picture, picture_block
 from tests.support.messages import small_talk, texts
 from tests.support.models import ScriptedModel
-from tests.support.providers import AnthropicServer, KimiServer, OllamaServer, ResponsesServer
+from tests.support.providers import AnthropicServer, OllamaServer
 from tests.support.server import Call, Failure, MockServer, Reply
-
-CLIENTS = {
-    "claude": (AnthropicServer, lambda server: server.model()),
-    "claude, standard blocks": (AnthropicServer, lambda server: server.model(output_version="v1")),
-    "older claude": (lambda: AnthropicServer(binding=False), lambda server: server.model()),
-    "responses": (ResponsesServer, lambda server: server.model()),
-    "responses, standard blocks": (ResponsesServer, lambda server: server.model(output_version="v1")),
-    "chat completions": (MockServer, lambda server: server.model()),
-    "ollama": (OllamaServer, lambda server: server.model(num_ctx=4096, reasoning=True)),
-    "ours, at kimi": (KimiServer, lambda server: connect(Endpoint("kimi", "kimi-k2.6", server.url, "key"))),
-}
+from tests.support.talks import CLIENTS, complaints, lookup, talk, thinking_agent
+from tests.support.walk import walk
 
 
 @pytest.fixture(params=CLIENTS)
@@ -43,51 +31,23 @@ def provider(request):
 
 
 @tool
-def lookup(topic: str) -> str:
-    """Look a topic up."""
-    return f"All about {topic}. " + "More detail. " * 20
-
-
-@tool
 def screenshot() -> list:
     """Take a picture of the screen."""
     return [{"type": "text", "text": "The screen:"}, picture_block(picture(8, 8))]
 
 
-def thinking_agent(server):
-    """Thinks before each reply, and looks up every third question."""
-    numbers = count()
-
-    def reply(request):
-        transcript = server.transcript(request)
-        if "running summary" in transcript[0][1]:
-            return Reply("They spoke of soups, and of lockers.")
-        number = next(numbers)
-        calls = [Call("lookup", {"topic": f"soup {number}"})] * (
-            number % 4 == 0 and server.offers_tools(request)
-        )
-        searches = ["soup"] * (number % 7 == 0)
-        return Reply(f"Step {number} of the soup. " * 6, "Let me think.", calls, searches=searches)
-
-    return reply
-
-
 @pytest.mark.parametrize("door", ["chain", "streamed chain", "middleware"])
-def test_turns_with_tools_thinking_summaries_pins_and_recall_are_never_refused(provider, door, turns=24):
+def test_turns_with_tools_thinking_summaries_pins_and_recall_are_never_refused(provider, door):
     server, model = provider
-    server.default, history = thinking_agent(server), longtalk.create_history()
-    ask = DOORS[door](model, history, tools=[lookup], strategy="auto", budget=1100)
-    for number in range(turns):
-        if number % 10 == 5:
-            longtalk.Memory(history).remember(f"Fact {number}.")
-        assert "of the soup" in ask(f"Is locker {number % 5} free? " + "I do wonder. " * 5)
+    talk(server, model, door, turns=18)
     sent = json.dumps(server.requests)
-    assert (server.rejections, getattr(server, "cuts", []), getattr(server, "lost_phases", [])) == (
-        [],
-        [],
-        [],
-    )
+    assert (complaints(server), getattr(server, "lost_phases", [])) == ([], [])
     assert all(sign in sent for sign in ("<summary>", "<recalled>", "<pinned>", "All about"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_random_walk_keeps_the_store_true_and_every_request_valid(seed, tmp_path):
+    assert walk(seed, 50, tmp_path) > 30
 
 
 @pytest.mark.parametrize("client", [name for name in CLIENTS if "ours" not in name])

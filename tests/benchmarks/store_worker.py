@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from functools import cache
 
 from langchain_core.messages import AIMessage, HumanMessage
+
 from util.history import open_history
 from util.memory import Memory
 

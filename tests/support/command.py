@@ -24,7 +24,9 @@ def longtalk(monkeypatch, capsys):
     def longtalk(*args, stdin=b""):
         data = stdin.encode() if isinstance(stdin, str) else stdin
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
-        monkeypatch.setenv("LONGTALK_EMBEDDINGS", os.environ.get("LONGTALK_EMBEDDINGS", "none"))  # no download
+        monkeypatch.setenv(
+            "LONGTALK_EMBEDDINGS", os.environ.get("LONGTALK_EMBEDDINGS", "none")
+        )  # no download
         status = run([str(arg) for arg in args])
         return Result(status, *capsys.readouterr())
 

@@ -56,7 +56,13 @@ class Terminal:
         self._child = pexpect.spawn(
             program,
             arguments,
-            env={**inherited, "TERM": "xterm-256color", "PYTHONUTF8": "1", "LONGTALK_EMBEDDINGS": "none", **(env or {})},
+            env={
+                **inherited,
+                "TERM": "xterm-256color",
+                "PYTHONUTF8": "1",
+                "LONGTALK_EMBEDDINGS": "none",
+                **(env or {}),
+            },
             cwd=cwd,
             dimensions=(rows, columns),
             encoding="utf-8",

@@ -7,7 +7,6 @@ from langchain_core.messages import BaseMessage
 from longtalk.util.graph.ledger import Ledger, digest
 from longtalk.util.graph.matching import aligned
 
-
 NEAR = 16  # how far back a changed message's original is looked for
 
 
@@ -60,7 +59,9 @@ def _partners(state: Sequence[BaseMessage], request: Sequence[BaseMessage]) -> d
         places = list(other)
         for index in reversed(mine):
             role = request[index].type
-            if (place := max((each for each in places[-NEAR:] if state[each].type == role), default=None)) is not None:
+            if (
+                place := max((each for each in places[-NEAR:] if state[each].type == role), default=None)
+            ) is not None:
                 partners[index] = place
                 del places[places.index(place, max(0, len(places) - NEAR)) :]
     return partners

@@ -41,7 +41,9 @@ def _request_as_large(window: Window, read: int, model: object) -> int:
             extends_it = abs(window.estimate - estimate - added) <= added * 0.15
             growth, before = _fewest_tokens(_messages(sent[index:])), _reported(sent[index].message)
             is_same_model = _model(sent[index].message) == model
-            if extends_it and is_same_model and growth >= LEAST_GROWTH and read - before < growth / 2:
+            has_stalled = growth >= LEAST_GROWTH and read - before < growth / 2
+            has_fallen = growth >= LEAST_GROWTH / 4 and read < before
+            if extends_it and is_same_model and (has_stalled or has_fallen):
                 return before
     return 0
 

@@ -19,10 +19,12 @@ def recall_for(history: History, options: Options) -> "Recall":
     from longtalk.util.recall.recall import Recall  # numpy loads only if recall is used
 
     if options.scope != "user":
-        return Recall(history.log, options.embeddings, excluded=_edited(history, options))
+        return Recall(history.stored_log, options.embeddings, excluded=_edited(history, options))
     known = known_of(history.log.backend)
     excluded = known.forgotten | _edited(history, options)
-    return Recall(history.log, options.embeddings, across=True, excluded=excluded, outdated=known.outdated)
+    return Recall(
+        history.stored_log, options.embeddings, across=True, excluded=excluded, outdated=known.outdated
+    )
 
 
 def with_excerpts(

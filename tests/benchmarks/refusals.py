@@ -1,0 +1,48 @@
+"""Whether strict mocks of the providers refuse anything, in far longer runs than the tests make.
+
+python -m tests.benchmarks.refusals [REQUESTS [FIRST_SEED]]
+"""
+
+import logging
+import sys
+import tempfile
+from itertools import count
+from pathlib import Path
+
+from tests.support.talks import CLIENTS, complaints, talk
+from tests.support.walk import walk
+
+TURNS = 100
+STEPS_A_WALK = 120
+
+
+def long_talks():
+    print("| Client | Door | Turns | Requests | Refused |\n|---|---|---|---|---|")
+    for name, (make_server, make_model) in CLIENTS.items():
+        for door in ("chain", "streamed chain", "middleware"):
+            with make_server() as server:
+                talk(server, make_model(server), door, TURNS)
+            print(
+                f"| {name} | {door} | {TURNS} | {len(server.requests)} | {len(complaints(server))} |",
+                flush=True,
+            )
+
+
+def walks(requests, first_seed):
+    """A walk that finds a fault raises, after its seed was printed."""
+    sent = 0
+    for seed in count(first_seed):
+        print(f"Seed {seed}: {sent:,} requests so far", file=sys.stderr, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            sent += walk(seed, STEPS_A_WALK, Path(folder))
+        if sent >= requests:
+            print(f"{sent:,} requests in {seed - first_seed + 1} walks: none refused, and no message astray.")
+            return
+
+
+if __name__ == "__main__":
+    logging.getLogger("longtalk").setLevel(logging.ERROR)
+    if len(sys.argv) > 1:
+        walks(int(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 0)
+    else:
+        long_talks()
