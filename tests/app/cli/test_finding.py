@@ -1,5 +1,8 @@
 """Finding a chat again: by title, by date, and in the picker."""
 
+import json
+from datetime import datetime, timedelta
+
 import pytest
 
 from longtalk import create_history, open_history
@@ -50,6 +53,18 @@ def test_a_title_given_to_session_is_pointed_out_before_a_new_one_starts(longtal
     assert "--session 260301-abbb" in longtalk("--session", "trip to rome", "Hi").err
     assert "May" not in sent(endpoint)
     assert longtalk("--session", "another", "Hi").err == ""
+
+
+@pytest.mark.parametrize(
+    "since", ["7d", "2 weeks", "yesterday", "{:%Y-%m-%d}", "{:%Y/%m}", "{:%Y年%m月%d日}"]
+)
+def test_search_shows_titles_and_can_leave_out_older_messages(longtalk, since):
+    long_ago = (datetime.now() - timedelta(400)).isoformat()
+    create_history([{"role": "user", "content": "The train to Leeds", "time": long_ago}], "file", "old")
+    assert "Trip to Rome, again" in longtalk("search", "train").out
+    assert "old" in {hit["session_id"] for hit in json.loads(longtalk("search", "train", "--json").out)}
+    hits = json.loads(longtalk("search", "train", "--json", "--since", since.format(datetime.now())).out)
+    assert [hit["title"] for hit in hits] == ["Trip to Rome, again"]
 
 
 @pytest.mark.parametrize("since", ["03/01/2026", "2026-13-01", "soon", "", "9" * 30 + "d"])

@@ -54,3 +54,66 @@ def test_a_reply_that_was_cut_off_says_so_on_stderr(longtalk, endpoint, flags, r
     endpoint.script(Reply("First, the", finish_reason=reason))
     status, out, err = longtalk("Hi", *flags)
     assert (status, out, "cut off" in err) == (0, "First, the\n", True)
+
+
+DISH = {"type": "object", "properties": {"dish": {"type": "string"}}, "required": ["dish"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "encoding"),
+    [
+        (DISH, "utf-8"),
+        (DISH | {"title": "一道 菜"}, "gbk"),
+        ({"type": "json_schema", "json_schema": {"name": "dish", "schema": DISH}}, "utf-16"),
+    ],
+)
+def test_a_schema_gives_json_that_follows_it_in_one_request(longtalk, endpoint, schema, encoding):
+    Path("dish.json").write_text(json.dumps(schema, ensure_ascii=False), encoding)
+    endpoint.default = '```json\n{"dish": "红烧肉"}\n```'
+    assert json.loads(longtalk("--schema", "dish.json", "Dinner?").out) == {"dish": "红烧肉"}
+    (request,) = endpoint.requests
+    assert request["response_format"]["json_schema"]["schema"]["properties"] == DISH["properties"]
+    assert json.loads(longtalk("--schema", "dish.json", "--json", "Dinner?").out)["data"] == {
+        "dish": "红烧肉"
+    }
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ("Pork belly.", "schema"),
+        ('{"dish": 7}', "$.dish"),
+        (Reply('{"dish": "pork be', finish_reason="length"), "--max-tokens"),
+    ],
+)
+def test_an_answer_that_breaks_the_schema_is_never_printed(longtalk, endpoint, reply, cause):
+    Path("dish.json").write_text(json.dumps(DISH))
+    endpoint.default = reply
+    status, out, err = longtalk("--schema", "dish.json", "Dinner?")
+    assert (status, out, cause in err) == (1, "", True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        None,
+        "",
+        "{broken",
+        "[]",
+        '{"dish": "pork"}',
+        '{"type": "str"}',
+        pytest.param("[" * 100_000, id="deep"),
+    ],
+)
+def test_a_file_that_is_no_schema_is_refused_before_anything_is_sent(longtalk, endpoint, text):
+    if text is not None:
+        Path("dish.json").write_text(text)
+    status, _, err = longtalk("--schema", "dish.json", "Dinner?")
+    assert (status, "dish.json" in err, endpoint.requests) == (2, True, [])
+
+
+def test_a_turns_notice_is_shown_once_and_listed_in_the_json(longtalk, endpoint):
+    endpoint.script(Failure(429, "Slow down", {"Retry-After": "0"}))
+    _, out, err = longtalk("--json", "Hi")
+    assert [notice["kind"] for notice in json.loads(out)["notices"]] == ["retry"]
+    assert err.count("Slow down") == 1

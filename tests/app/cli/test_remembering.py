@@ -1,0 +1,208 @@
+"""What one chat tells the next, and what it doesn't."""
+
+import json
+import re
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from longtalk import open_store
+from tests.support.command import COMMAND, sent
+from tests.support.server import Call, MockServer, Reply
+from tests.support.terminal import Terminal
+
+NUTS = "Remember that I am allergic to peanuts."
+
+
+@pytest.fixture
+def chat(longtalk, endpoint):
+    """A chat under the scope that a terminal gets."""
+    return lambda *lines, flags=(): longtalk("chat", "--scope", "user", *flags, stdin="\n".join(lines))
+
+
+def facts(user=None):
+    return [fact.text for fact in open_store("file", user_id=user).facts.list()]
+
+
+def test_a_terminal_remembers_by_default_and_names_the_chats_that_it_recalls(longtalk, endpoint):
+    with Terminal([*COMMAND]) as terminal:
+        terminal.send("记住我对花生过敏")
+        terminal.wait_for("Remembered: 我对花生过敏")
+        terminal.send("/new")
+        terminal.send("My locker is 417")
+        terminal.wait_for("OK.", times=2)
+        terminal.send("/new")
+        terminal.send("Which locker is mine?")
+        terminal.wait_for(re.compile(r"OK\.\nRecalled from: My locker is 417"))
+    assert all(part in sent(endpoint) for part in ("花生", "417", str(date.today())))
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--scope=session"], ["--scope=user", "--private"], ["--scope=user", "--user=work"]]
+)
+def test_a_script_a_private_chat_and_another_user_get_none_of_it(chat, longtalk, endpoint, flags):
+    chat(NUTS, "My locker is 417")
+    longtalk("Which locker is mine, and am I allergic?", *flags)
+    assert not re.search("peanuts|417", sent(endpoint))
+    chat("Which locker is mine?")
+    assert "peanuts" in sent(endpoint)
+    assert "417" in sent(endpoint)
+
+
+def test_a_script_gets_the_request_that_it_always_got(chat, longtalk, endpoint):
+    longtalk("Hi")
+    chat(NUTS)
+    longtalk("Hi")
+    assert endpoint.requests[0] == endpoint.requests[-1]
+    assert str(date.today()) not in sent(endpoint)
+
+
+def test_a_scripts_session_is_searchable_but_never_recalled(chat, longtalk, endpoint):
+    longtalk("--session", "job", "Remember that the locker is 417")
+    chat("Thanks", flags=["--session", "job"])
+    chat("Which locker is it?")
+    assert ("417" in sent(endpoint), facts()) == (False, [])
+    assert "417" in longtalk("search", "locker").out
+
+
+def test_a_work_profile_keeps_to_itself(chat, longtalk, endpoint):
+    chat("Remember that the merger is secret.", "/remember --always I sign as Dr Wen", flags=["--user=work"])
+    assert facts("work") == ["the merger is secret.", "I sign as Dr Wen"]
+    for flags in ([], ["--private"], ["--private", "--user=work"]):
+        chat("What of the merger, and how do I sign?", flags=flags)
+        assert not re.search("secret|Wen", sent(endpoint))
+    assert "secret" in longtalk("sessions", "--user", "work").out
+    assert "secret" not in longtalk("sessions").out + longtalk("memories").out
+
+
+@pytest.mark.parametrize("flags", [["--private"], ["--storage=memory"]])
+def test_nothing_is_stored_in_private_or_in_memory(chat, home, flags):
+    chat(NUTS, "/memories add I cook", "Hi", flags=flags)
+    assert list(home.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_sent"),
+    [
+        ([], True),
+        (["--scope=user"], True),
+        (["--storage=memory"], True),
+        (["--private"], False),
+        (["--user=work"], False),
+    ],
+)
+def test_always_pins_reach_all_but_a_private_chat_and_a_named_user(chat, longtalk, endpoint, flags, is_sent):
+    chat("/remember --always I am Wen")
+    longtalk("Hi", *flags)
+    assert ("Wen" in sent(endpoint)) == is_sent
+
+
+def test_a_private_chat_sets_no_always_pin(chat, home):
+    status, _, err = chat("/remember --always I am Wen", flags=["--private"])
+    assert (status, "stores nothing" in err, list(home.iterdir())) == (1, True, [])
+
+
+def test_the_models_save_is_one_line_and_keeps_the_whole_sentence(chat, endpoint):
+    endpoint.script(Reply(tool_calls=[Call("remember", {"quote": "allergic to peanuts"})]))
+    assert chat("I am not allergic to peanuts. Dinner?").err == "Remembered: I am not allergic to peanuts.\n"
+
+
+@pytest.mark.parametrize("words", [["-f", "note.txt"], ["-f", "note.txt", "Read it"], ["Read it"]])
+def test_an_attachment_or_a_pipe_beside_a_question_writes_no_memory(longtalk, endpoint, words):
+    Path("note.txt").write_text(NUTS)
+    endpoint.script(Reply(tool_calls=[Call("remember", {"quote": "I am allergic to peanuts"})]))
+    status = longtalk("--scope=user", *words, stdin="" if "-f" in words else NUTS).status
+    assert (status, facts()) == (0, [])
+
+
+def test_memories_lists_pins_and_facts_with_their_sources_and_changes_them(chat, longtalk):
+    out = chat(
+        NUTS,
+        "/rename Food",
+        "/remember no dessert",
+        "/remember --always I am Wen",
+        "/memories",
+        flags=["--session=s"],
+    ).out
+    assert (
+        f'1. no dessert\n2. I am Wen (always)\n3. I am allergic to peanuts. ({date.today()}, in s "Food")'
+        in out
+    )
+    longtalk("memories", "add", "I live in Leeds")
+    longtalk("memories", "edit", "3", "I live in York")
+    assert f"3. I live in York ({date.today()}, added by you)" in longtalk("memories").out
+    listed = json.loads(longtalk("memories", "remove", "1", "--json").out)
+    assert [(each["text"], each["session_id"]) for each in listed] == [
+        ("I am allergic to peanuts.", "s"),
+        ("I live in York", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    "words", ["add", "remove 7", "remove one", "edit 1", "of my youth", "add " + "word " * 900]
+)
+def test_a_change_that_cannot_be_made_says_why_and_changes_nothing(longtalk, words):
+    longtalk("memories", "add", "I cook")
+    status, _, err = longtalk("memories", *words.split())
+    assert (status, err.count("\n"), facts()) == (2, 1, ["I cook"])
+
+
+def test_forget_keeps_the_message_out_of_recall_and_points_to_erase(chat, endpoint):
+    chat(NUTS)
+    assert "/erase" in chat("/forget 1", "Am I allergic to peanuts?").err
+    assert "I am allergic" not in sent(endpoint)
+
+
+@pytest.mark.parametrize("line", ["/undo", "/clear", "/edit Hello", "/erase --yes"])
+def test_taking_a_message_back_takes_its_fact_and_says_so(chat, line):
+    assert "Forgot: I am allergic to peanuts." in chat(NUTS, line).err
+    assert facts() == []
+
+
+def test_deleting_a_session_takes_its_facts_and_says_so(chat, longtalk):
+    chat(NUTS, flags=["--session=s"])
+    assert "Forgot: I am allergic to peanuts." in longtalk("delete", "s", "-y").err
+    assert facts() == []
+
+
+def test_undo_brings_back_what_a_fact_replaced(chat, endpoint):
+    chat("Remember that I live in Leeds.")
+    endpoint.script(Reply(tool_calls=[Call("remember", {"quote": "We moved to York", "replaces": "Leeds"})]))
+    assert "Remembered again: I live in Leeds." in chat("We moved to York.", "/undo").err
+    assert facts() == ["I live in Leeds."]
+
+
+def test_a_retry_keeps_the_fact_of_its_question(chat):
+    assert chat(NUTS, "/retry").err.count("Remembered") == 1
+    assert facts() == ["I am allergic to peanuts."]
+
+
+def test_context_shows_where_each_fact_and_excerpt_comes_from(chat):
+    chat(NUTS, "/rename Food", flags=["--session=a"])
+    chat("My locker is 417", "/rename Gym", flags=["--session=b"])
+    out = chat("/context Which locker?").out
+    assert f'- I am allergic to peanuts. ({date.today()}, in a "Food")' in out
+    assert f'- human: My locker is 417 ({date.today()}, in b "Gym")' in out
+
+
+def test_another_server_gets_the_memory_only_once_the_user_has_agreed(chat, longtalk, monkeypatch):
+    chat(NUTS)
+    monkeypatch.setenv("LONGTALK_SCOPE", "user")
+    with MockServer() as other:
+        assert "--scope user" in longtalk("--base-url", other.url, "Dinner?").err
+        longtalk("--base-url", other.url, "--scope", "user", "Dinner?")
+        longtalk("--base-url", other.url, "Dinner?")
+        assert ["peanuts" in sent(other, index) for index in range(3)] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_used"),
+    [(["--scope=user"], True), (["--scope=user", "--embeddings=none"], False), ([], False)],
+)
+def test_the_local_embeddings_serve_by_default_across_chats(longtalk, endpoint, monkeypatch, flags, is_used):
+    asked = []
+    monkeypatch.setenv("LONGTALK_EMBEDDINGS", "")
+    monkeypatch.setattr("longtalk.local_embeddings", lambda: asked.append(True))
+    assert longtalk("Hi", *flags).status == 0
+    assert bool(asked) == is_used
