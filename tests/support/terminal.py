@@ -1,5 +1,6 @@
 """Runs a command in a real pseudo-terminal, and reads the screen as a person would see it."""
 
+import copy
 import os
 import re
 import signal
@@ -21,15 +22,30 @@ KEYS = {
 }
 # Only a failing test waits this long, so it can be generous to a busy machine.
 PATIENCE = 60
+ALTERNATE_SCREEN = 1049
 
 
 class ScreenWithScrollback(pyte.Screen):
     def __init__(self, columns, rows):
         super().__init__(columns, rows)
         self.scrollback = []
+        self._main = None  # what is set aside while a program uses the alternate screen
+
+    def set_mode(self, *modes, **details):
+        if ALTERNATE_SCREEN in modes:
+            self._main = dict(self.buffer), copy.copy(self.cursor)
+            self.buffer.clear()
+        super().set_mode(*modes, **details)
+
+    def reset_mode(self, *modes, **details):
+        if ALTERNATE_SCREEN in modes and self._main:
+            (rows, self.cursor), self._main = self._main, None
+            self.buffer.clear()
+            self.buffer.update(rows)
+        super().reset_mode(*modes, **details)
 
     def index(self):
-        if self.cursor.y == self.lines - 1:
+        if self.cursor.y == self.lines - 1 and not self._main:
             self.scrollback.append(self.row(0))
         super().index()
 

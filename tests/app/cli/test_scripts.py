@@ -83,14 +83,15 @@ def test_a_schema_gives_json_that_follows_it_in_one_request(longtalk, endpoint, 
     [
         ("Pork belly.", "schema"),
         ('{"dish": 7}', "$.dish"),
-        (Reply('{"dish": "pork be', finish_reason="length"), "--max-tokens"),
+        (Reply('{"dish": "pork be', finish_reason="length"), "length limit"),
     ],
 )
 def test_an_answer_that_breaks_the_schema_is_never_printed(longtalk, endpoint, reply, cause):
     Path("dish.json").write_text(json.dumps(DISH))
     endpoint.default = reply
     status, out, err = longtalk("--schema", "dish.json", "Dinner?")
-    assert (status, out, cause in err) == (1, "", True)
+    assert (status, out) == (1, "")
+    assert cause in err
 
 
 @pytest.mark.parametrize(
