@@ -69,25 +69,28 @@ ATTRIBUTES = [
         "messages input_tokens output_tokens cached_tokens summary_input_tokens summary_output_tokens window",
     ),
 ]
-STORE = "--storage --location"
+STORE = "--storage --location --user"
 MODEL = "-m --model --base-url --context-window"
 SESSION = f"{STORE} {MODEL} --session --strategy --budget --max-messages --no-stream"
 TALK = f"{SESSION} -c --continue --system -f --file --summary-model --embeddings --clip-chars --no-tools"
+TALK += " -r --resume --scope --private --stream"
 FLAGS = {
-    "": f"{TALK} --version",
+    "": f"{TALK} --version --json --schema",
     "chat": TALK,
     "cooking": f"{SESSION} --lang",
     "doctor": f"{STORE} {MODEL} --json",
     "sessions": f"{STORE} --json",
     "show": f"{STORE} --json --hidden",
-    "search": f"{STORE} --json --limit",
+    "search": f"{STORE} --json --limit --since",
+    "memories": f"{STORE} --json",
+    "erase": f"{STORE} -y --yes",
     "import": f"{STORE} --json",
     "export": f"{STORE} --all --format -o --output",
     "delete": f"{STORE} -y --yes",
 }
 SLASH = (
     "help context stats history summary compact remember memories forget undo retry clear system model "
-    "attach sessions new resume search rename fork export exit quit"
+    "attach sessions new resume search rename fork export exit quit edit erase"
 )
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from longtalk import Store
 from longtalk.app.cli.line_files import always_pins
 from longtalk.app.cli.memories import has_always_pins, reporting_facts
+from longtalk.app.cli.sessions import chat_name
 from longtalk.app.cli.terminal.escaping import one_line
 from longtalk.app.cli.terminal.screen import Screen
-from longtalk.app.cli.wording import chat_name, counted
+from longtalk.app.cli.wording import counted
 from longtalk.app.settings import Settings
 from longtalk.util.internal import Place, Text
 

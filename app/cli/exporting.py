@@ -9,14 +9,14 @@ from longtalk import LongtalkError, Store, UsageError
 from longtalk.app.cli.line_files import always_pins
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.cli.wording import counted
-from longtalk.util.log.protocol import Log
+from longtalk.util.internal import Log
 
 _FORMATS_BY_SUFFIX = {".json": "langchain", ".jsonl": "lossless"}
 
 
 def export_all(screen: Screen, store: Store, form: str, output: str | None) -> None:
     """Fails unless it is whole, since nobody reads the warnings of a nightly backup."""
-    from longtalk.util.formats.backup import StoreBackup
+    from longtalk.util.internal import StoreBackup
 
     if form == "lossless":
         backup = StoreBackup(store.backend, always_pins().read() if store.is_root else ())
@@ -39,7 +39,7 @@ def export_all(screen: Screen, store: Store, form: str, output: str | None) -> N
 
 def export_logs(screen: Screen, logs: Iterable[Log], form: str | None, output: str | None) -> None:
     """To the new file `output`, or to stdout."""
-    from longtalk.util.formats.exporting import export_session
+    from longtalk.util.internal import export_session
 
     form = form or _FORMATS_BY_SUFFIX.get(Path(output or "").suffix.lower(), "markdown")
     _write(screen, (piece for log in logs for piece in export_session(log, form)), output, form)

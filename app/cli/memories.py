@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from longtalk import Store, UsageError
 from longtalk.app.cli.line_files import always_pins
+from longtalk.app.cli.sessions import chat_name
 from longtalk.app.cli.terminal.screen import Screen
-from longtalk.app.cli.wording import chat_name, local_date
+from longtalk.app.cli.wording import local_date
 from longtalk.app.settings import Settings
 from longtalk.util.internal import read_state
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from longtalk import LongtalkError, SessionInfo, Store, open_store
+from longtalk.app.cli.terminal.columns import shorten
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.screen import Screen
 from longtalk.app.cli.transcript import preview
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     pass
 
 MOST_SUGGESTED = 5
+TITLE_WIDTH = 30
 
 
 class Sessions:
@@ -93,6 +95,10 @@ class Sessions:
 def store_for(settings: Settings) -> Store:
     location = None if settings.storage == "memory" else settings.location
     return open_store(settings.storage, location, user_id=settings.user)
+
+
+def chat_name(session_id: str, title: str) -> str:
+    return f'{session_id} "{shorten(title, TITLE_WIDTH)}"' if title else session_id
 
 
 def print_json(value: object) -> None:

@@ -5,9 +5,7 @@ import unicodedata
 from datetime import datetime, timedelta
 
 from longtalk import UsageError
-from longtalk.app.cli.terminal.columns import shorten
 
-TITLE_WIDTH = 30
 _HOURS = {"hour": 1, "day": 24, "week": 24 * 7, "month": 24 * 30, "year": 24 * 365}
 _DAYS_BACK = {"today": 0, "今天": 0, "yesterday": 1, "昨天": 1}
 _SPAN = re.compile(r"(\d+) ?([a-z]+?)s?(?: ago)?")
@@ -27,10 +25,6 @@ def local_time(time: str) -> str:
 
 def local_date(time: str) -> str:
     return local_time(time)[:10]
-
-
-def chat_name(session_id: str, title: str) -> str:
-    return f'{session_id} "{shorten(title, TITLE_WIDTH)}"' if title else session_id
 
 
 def folded(text: str) -> str:

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     from longtalk.util.errors import RequestRefusedError as RequestRefusedError
     from longtalk.util.errors import ToolsRefusedError as ToolsRefusedError
     from longtalk.util.errors import file_failure as file_failure
+    from longtalk.util.formats.backup import StoreBackup as StoreBackup
+    from longtalk.util.formats.exporting import export_session as export_session
+    from longtalk.util.formats.importing import IncompleteImportError as IncompleteImportError
+    from longtalk.util.formats.importing import Report as Report
+    from longtalk.util.formats.importing import import_sessions as import_sessions
+    from longtalk.util.formats.memories import Offer as Offer
     from longtalk.util.llm.failures import OUT_OF_ROOM as OUT_OF_ROOM
     from longtalk.util.llm.failures import finish_reason as finish_reason
     from longtalk.util.llm.limits import budget_for as budget_for
@@ -46,7 +52,11 @@ _NAMES = {
     "_base.logging": "logger",
     "_base.secrets": "mask_url",
     "_base.sync": "run",
-    "errors": "file_failure RequestRefusedError ToolsRefusedError",
+    "errors": "RequestRefusedError ToolsRefusedError file_failure",
+    "formats.backup": "StoreBackup",
+    "formats.exporting": "export_session",
+    "formats.importing": "IncompleteImportError Report import_sessions",
+    "formats.memories": "Offer",
     "llm.failures": "OUT_OF_ROOM finish_reason",
     "llm.limits": "budget_for context_window",
     "llm.reasoning": "ThinkingSplitter split_thinking",

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from longtalk import Store
 from longtalk.app.cli.memories import source_of
+from longtalk.app.cli.sessions import chat_name
 from longtalk.app.cli.terminal.columns import shorten
 from longtalk.app.cli.terminal.escaping import one_line
 from longtalk.app.cli.terminal.screen import Screen, call_text
-from longtalk.app.cli.wording import chat_name, local_date, local_time
+from longtalk.app.cli.wording import local_date, local_time
 from longtalk.util.internal import text_of
 
 if TYPE_CHECKING:

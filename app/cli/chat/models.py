@@ -118,8 +118,8 @@ class Models:
         from longtalk.app.models.connect import connect_embeddings
 
         if self._settings.embeddings == EMBEDDED:
-            from longtalk.util.recall.embeddings import LocalEmbeddings
+            from longtalk import local_embeddings
 
-            return LocalEmbeddings()
+            return local_embeddings()
         endpoint = self.choice.embedding
         return connect_embeddings(endpoint, str(self._settings.embeddings)) if endpoint else None

@@ -106,7 +106,7 @@ def _ask(model: "Runnable[Any, Any]", stream: bool) -> str:
     """One request, as a turn sends it, but without the second tries that would hide a fault."""
     from langchain_core.messages import HumanMessage, SystemMessage
 
-    from longtalk.app.chain import SYSTEM_PROMPT
+    from longtalk import SYSTEM_PROMPT
     from longtalk.app.reply import ask
     from longtalk.util.internal import run
 

@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from longtalk import Store
     from longtalk.app.cli.terminal.screen import Screen
     from longtalk.app.settings import Settings
-    from longtalk.util.formats.importing import Report
-    from longtalk.util.formats.memories import Offer
+    from longtalk.util.internal import Offer, Report
 
 MOST_IMPORTS_LISTED = 20
 _ROLES = ("user", "assistant", "system", "tool")
@@ -42,7 +41,7 @@ def import_(
 ) -> None:
     """Read another program's chats, a JSON history or a backup."""
     from longtalk.app.cli.sessions import print_json, store_for
-    from longtalk.util.formats.importing import IncompleteImportError, import_sessions
+    from longtalk.util.internal import IncompleteImportError, import_sessions
 
     if settings.storage == "memory":
         raise UsageError("What is imported into memory is gone when the command ends. Use --storage file.")
