@@ -11,7 +11,6 @@ from typing import Any
 
 from longtalk.util._base.json import to_json
 from longtalk.util._base.logging import logger
-from longtalk.util.formats.jsonstream import is_dense
 from longtalk.util.log.names import UserKey
 from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.records import Record
@@ -90,9 +89,7 @@ def _part(header: dict[str, Any], log: Log, records: Iterable[Record]) -> Iterat
             fields["content"] = parse_content(log.get_content(ref))
             if fields["content"] is None:
                 logger.warning("The stored content of message %d in %s is missing.", record.id, log.place)
-        line = to_json(fields)
-        # An import refuses millions of values in one line, but not a text that holds them.
-        yield to_json(line.decode()) if is_dense(line) else line
+        yield to_json(fields)
         yield b"\n"
         count += 1
     yield to_json({"kind": "end", "records": count}) + b"\n"

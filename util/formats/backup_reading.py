@@ -1,6 +1,5 @@
 """Reading and checking our own export, and a raw log, which lacks only the content and the counts."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +25,7 @@ SPOOL_BYTES = 16 * 1024 * 1024
 MOST_DAMAGED = 1000
 
 _HEADER_START = '{"format"'
+_RECORD_START = '{"id":'
 
 
 def is_header(value: Any) -> bool:
@@ -45,7 +45,7 @@ class BackupReader:
 
     def logs(self, header: Any) -> Iterator[SavedLog]:
         """The logs from `header` to the end of the stream. Each is good until the next is asked for."""
-        self._next, self._stream.any_size = header, True
+        self._next = header
         while self._next or self._stream.peek():
             try:
                 header, self._next = self._next or self._line(), None
@@ -132,12 +132,10 @@ class BackupReader:
             raise stream.error(f"the export of {name} lacks some lines. Export it again.")
 
     def _line(self) -> Any:
-        self._stream.held = (0, 0)
-        line = self._stream.value()
-        try:
-            return json.loads(line) if isinstance(line, str) and line.startswith('{"id":') else line
-        except (ValueError, RecursionError):
-            return None
+        stream = self._stream
+        stream.held, stream.any_size = (0, 0), False
+        stream.any_size = stream.begins_with(_RECORD_START)  # what we could store, we must be able to restore
+        return stream.value()
 
     def _record(self, line: Any, last_id: int) -> records.Record:
         try:

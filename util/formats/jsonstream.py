@@ -34,7 +34,7 @@ class JsonStream:
     """A cursor in a text that holds any number of JSON values.
 
     `held` counts the characters and values that were read, and the limits apply to it. A caller that lets
-    go of what it has read sets it back. `any_size` lifts the limits on characters and on depth.
+    go of what it has read sets it back. `any_size` lifts all limits.
     """
 
     def __init__(self, pieces: Iterator[str], name: str) -> None:
@@ -53,6 +53,12 @@ class JsonStream:
             self._at = _BLANK.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._read_on():
                 return self._text[self._at : self._at + 1]
+
+    def begins_with(self, text: str) -> bool:
+        """Whether this is what comes after the blanks."""
+        while self.peek() and len(self._text) - self._at < len(text) and self._read_on():
+            pass
+        return self._text.startswith(text, self._at)
 
     def value(self) -> Any:
         """The next value, whole."""
@@ -86,7 +92,7 @@ class JsonStream:
             count, depth = _measure(value)
         else:
             count, depth = self._text.count(",", self._at, end) + 1, 0
-        if depth > MAX_DEPTH and not self.any_size:
+        if depth > MAX_DEPTH and not self.any_size and _depth_without_replies(value) > MAX_DEPTH:
             raise self._too_deep()
         self._check_size(end - self._at, count)
         self.held = self.held[0] + end - self._at, self.held[1] + count
@@ -108,9 +114,7 @@ class JsonStream:
 
     def skip_wrapping(self) -> bool:
         """Pass over a comment, a code fence or a comma between two values, and say if there was one."""
-        if self.peek() in ("/", "`") and len(self._text) - self._at < 3:
-            self._read_on()
-        if self._text.startswith(("//", "```"), self._at):
+        if self.begins_with("//") or self.begins_with("```"):
             self.skip_to("")
             return True
         is_comma = self.peek() == ","
@@ -150,14 +154,14 @@ class JsonStream:
         """At least double what is unread, so that a long value is parsed only a few times."""
         unread = len(self._text) - self._at
         # Counting outside strings is slow, so it waits until the quick count gives cause.
-        is_many = _count_values(self._text, self._at) > MAX_VALUES
+        is_many = not self.any_size and _count_values(self._text, self._at) > MAX_VALUES
         self._check_size(unread, _count_values(_STRING.sub("", self._text[self._at :])) if is_many else 0)
         more, length, values = [], 0, 0
         for piece in self._pieces:
             more.append(piece)
             length, values = length + len(piece), values + _count_values(piece)
-            is_full = not self.any_size and length + unread > MAX_VALUE_CHARS
-            if length > unread or is_full or values > MAX_VALUES // 3:
+            is_full = length + unread > MAX_VALUE_CHARS or values > MAX_VALUES // 3
+            if length > unread or (is_full and not self.any_size):
                 break
         if length:
             self._lines, self._columns = self._position(self._at)
@@ -183,21 +187,20 @@ class JsonStream:
         return FormatError(f"{problem} Mend it there, or export it again.")
 
     def _too_deep(self) -> FormatError:
-        return self.error(f"nested more than {MAX_DEPTH} levels deep. Remove that entry.")
+        return self.error(
+            f"nested more than {MAX_DEPTH} levels deep. Remove that entry, or export it as a flat list."
+        )
 
     def _check_size(self, chars: int, values: int) -> None:
-        if self.held[0] + chars > MAX_VALUE_CHARS and not self.any_size:
+        if self.any_size:
+            return
+        if self.held[0] + chars > MAX_VALUE_CHARS:
             excess = f"{MAX_VALUE_CHARS:,} characters"
         elif self.held[1] + values > MAX_VALUES:
             excess = f"{MAX_VALUES:,} values"
         else:
             return
         raise self.error(f"one conversation or list of turns has over {excess}. Split or remove it.")
-
-
-def is_dense(line: bytes) -> bool:
-    """Whether a line of JSON may have more values than a stream takes."""
-    return len(line) > MAX_VALUES and sum(map(line.count, b",[{")) >= MAX_VALUES
 
 
 def _count_values(text: str, start: int = 0) -> int:
@@ -218,3 +221,18 @@ def _measure(value: Any) -> tuple[int, int]:
             if isinstance(child, (dict, list))
         ]
     return count, depth
+
+
+def _depth_without_replies(value: Any) -> int:
+    """LibreChat nests each message in the one before it. That makes a chat long, and no message deep."""
+    deepest, pending = 0, [(value, 1)]
+    while pending:
+        value, depth = pending.pop()
+        if isinstance(value, dict | list):
+            deepest = max(deepest, depth)
+            replies = (
+                value.get("children") if isinstance(value, dict) and "isCreatedByUser" in value else None
+            )
+            for child in value.values() if isinstance(value, dict) else value:
+                pending.append((child, depth - 1 if child is replies else depth + 1))
+    return deepest

@@ -1,4 +1,4 @@
-"""Where in a JSON value the conversations lie. They are told by their shapes, at any depth."""
+"""Where in a JSON value the conversations lie. They are told by their shapes, wherever they are."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -13,6 +13,7 @@ Speakers = Mapping[str, str]
 
 # What lies under these names has a meaning only as a whole, with the fields beside it.
 WHOLE_FIELDS = ("mapping", "chat_messages", "history")
+DEEPEST_SEARCHED = 50
 # This stands in a value for a part whose conversations have been read already.
 TAKEN = object()
 
@@ -26,6 +27,8 @@ class Located(NamedTuple):
 
 def locate(value: Any, path: Path, speakers: Speakers) -> list[Located]:
     """The conversations in `value`, and the entries beside them in a list that hold none."""
+    if len(path) > DEEPEST_SEARCHED:
+        return []
     if isinstance(value, list):
         return _in_list(value, path, speakers)
     return _in_object(value, path, speakers) if isinstance(value, dict) and value else []
@@ -78,17 +81,16 @@ def _in_object(fields: dict[str, Any], path: Path, speakers: Speakers) -> list[L
     found = [each for name, value in fields.items() for each in locate(value, (*path, name), speakers)]
     if not found and (fields.get("messages") == [] or (len(path) == 2 and fields.keys() == {"context"})):
         found = [Located("turns", [], (*path, "messages"), {})]
-    if len(found) > 1 and (main := [each for each in found if each.path == (*path, "messages")]):
-        # Lists beside a conversation's messages are such things as examples and suggested questions.
-        found = main if "title" in fields or "id" in fields else found
-    if len(found) != 1 or any(value is TAKEN for value in fields.values()):
+    # An object's fields describe its `messages`, or its only conversation unless that is an item of a list.
+    main = next((each for each in found if each.path == (*path, "messages")), None)
+    is_alone = len(found) == 1 and not any(value is TAKEN for value in fields.values())
+    if not main and is_alone and not any(isinstance(step, int) for step in found[0].path[len(path) :]):
+        main = found[0]
+    if not main:
         return found
-    # The fields of an object that holds one conversation describe it, unless it is a list of such.
-    [only] = found
-    if any(isinstance(step, int) for step in only.path[len(path) :]):
-        return found
-    inner = {name: value for name, value in only.about.items() if value not in (None, "")}
-    return [only._replace(about=dict(_describing(fields)) | inner)]
+    inner = {name: value for name, value in main.about.items() if value not in (None, "")}
+    others = (each for each in found if each is not main)
+    return [main._replace(about=dict(_describing(fields)) | inner), *others]
 
 
 def _known_shape(fields: dict[str, Any], path: Path) -> Located | None:

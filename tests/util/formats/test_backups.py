@@ -172,7 +172,7 @@ def test_a_backup_cut_at_any_line_fails_and_says_how_much_is_missing(source, bri
 
 
 @on_stores("memory")
-@pytest.mark.parametrize("damage", [b"{broken", b"{}", b"", b'"{\\"id\\":"'])
+@pytest.mark.parametrize("damage", [b"{broken", b"{}", b""])
 def test_one_bad_session_does_not_block_the_rest(source, target, bring, damage):
     lines = backup_of(source).splitlines()
     lines[2] = damage

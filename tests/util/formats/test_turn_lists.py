@@ -266,3 +266,15 @@ def test_geminis_label_in_another_language_is_taken_off_with_a_notice(bring, sto
     [session] = bring([activity(f"提示：怎么{word}", "09:00", "好") for word in "煮炒蒸"]).imported
     assert texts_of(store, session.id)[::2] == ["怎么蒸", "怎么炒", "怎么煮"]
     assert "'提示：'" in caplog.text
+
+
+def test_a_long_nested_librechat_conversation_is_not_too_deep(bring):
+    replies = []
+    for number in range(150, 0, -1):
+        replies = [librechat_node(str(number), str(number - 1), "Hi", children=replies)]
+    assert bring({"messages": replies}).imported[0].messages == 150
+
+
+def test_conversations_beside_an_objects_own_messages_are_not_lost(bring, any_length):
+    chat = {"title": "Oven", "messages": openai("a"), "archived": [{"messages": openai("b")}]}
+    assert sorted(each.title for each in bring(chat).imported) == ["Oven", "b"]
