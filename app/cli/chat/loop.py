@@ -81,6 +81,7 @@ def _chat_in_terminal(chat: Chat) -> int:
     )
     chat.keyboard = keyboard
     chat.confirm = chat.confirm_from_input = keyboard.confirm
+    first_models = chat.models
 
     with keyboard.holding():
         screen.note("longtalk. /help lists the commands; Ctrl-D quits.")
@@ -106,7 +107,9 @@ def _chat_in_terminal(chat: Chat) -> int:
                 break
     if chat.settings.storage != "memory" and chat.log.stamp():
         # Not `-c`, which takes whichever session was used last.
-        again = chat.command_line("--session", chat.log.session_id, flags=("scope", "model", "base_url"))
+        # After /model or /resume, the flags would take the session away from the model that it keeps.
+        flags = ("scope", "model", "base_url") if chat.models is first_models else ("scope",)
+        again = chat.command_line("--session", chat.log.session_id, flags=flags)
         screen.note(f"Saved. Go on with: {again}")
     return 0
 

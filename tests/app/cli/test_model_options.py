@@ -164,7 +164,7 @@ def test_set_passes_no_mistaken_name_on_to_the_server(longtalk, endpoint, line, 
 
 
 def test_set_in_a_terminal(longtalk, endpoint):
-    with Terminal([*COMMAND, "--max-tokens", "50"]) as terminal:
+    with Terminal([*COMMAND, "-m", "first", "--max-tokens", "50"]) as terminal:
         terminal.send("/set temperature 热")
         terminal.wait_for("from 0 to 2")
         terminal.send("/set temperature 0.2")
@@ -174,9 +174,11 @@ def test_set_in_a_terminal(longtalk, endpoint):
         terminal.send("/set stop 结束")
         terminal.send("/set")
         terminal.wait_for('temperature = 0.2\nmax_tokens = default\nreasoning = default\nstop = "结束"')
+        terminal.send("/model second")
+        terminal.wait_for("second at")
         terminal.wait_for_prompt()
         terminal.press("ctrl-d")
-        assert terminal.wait_for_exit() == 0
+        assert (terminal.wait_for_exit(), "--model first" in terminal.text()) == (0, False)
     longtalk("-c", "Again")
     assert list(map(options_in, endpoint.requests)) == [
         {"temperature": 0.2, "max_tokens": 50},
