@@ -4,10 +4,10 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
-from sqlalchemy import Engine, bindparam, func, or_, select
+from sqlalchemy import Engine, TextClause, bindparam, func, select, text
 
 from longtalk.util._base import files
 from longtalk.util.backends import Location
@@ -33,7 +33,6 @@ _session, _record = tables.sessions.c, tables.records.c
 _IS_USERS = _session.user_key == bindparam("user")
 _STAMPS = select(_session.id, _session.stamp)
 _ID = select(_session.id).where(_session.session == bindparam("key"))
-_LINES = select(_session.id, _record.line).join(tables.records, _record.session == _session.session)
 _USERS_STAMPS = _STAMPS.where(_IS_USERS)
 _USERS = select(_session.user_key, func.max(_session.user_id)).group_by(_session.user_key)
 
@@ -123,9 +122,8 @@ class SQLBackend:
         pairs = ((row_key(self._user_key, key), each) for key, ids in wanted.items() for each in set(ids))
         log_of = cache(self.log)
         while batch := list(islice(pairs, MOST_PICKED // 2)):
-            # SQLite would scan the whole table for a row-valued IN.
-            among = or_(*((_record.session == row) & (_record.id == each) for row, each in batch))
-            for session_id, line in self.database.rows(_LINES.where(among)):
+            values = {f"v{number}": value for number, value in enumerate(chain.from_iterable(batch))}
+            for session_id, line in self.database.rows(_lines_at(len(batch)), **values):
                 log = log_of(json.loads(session_id))
                 with suppress(ValueError):
                     yield log, decode(line, log)
@@ -175,3 +173,17 @@ class SQLBackend:
             return describe_quickly(session_id, marker, questions, decode(row.last or ""), cursor)
         except ValueError:
             return describe(self.log(session_id), cursor)
+
+
+@cache
+def _lines_at(count: int) -> TextClause:
+    """The query for `count` pairs of a session and a record's id, each with its session's id.
+
+    It is text because each recall runs it, and SQLAlchemy takes far longer to build it than it takes to run.
+    """
+    pairs = ", ".join(f"(:v{2 * number}, :v{2 * number + 1})" for number in range(count))
+    return text(
+        f"SELECT s.id, r.line FROM (VALUES {pairs}) AS wanted CROSS JOIN {tables.records.name} AS r"
+        f" CROSS JOIN {tables.sessions.name} AS s"
+        " WHERE r.session = wanted.column1 AND r.id = wanted.column2 AND s.session = r.session"
+    )
