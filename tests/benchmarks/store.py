@@ -155,8 +155,9 @@ def releases(scale, places, options):
         compare(f"The first page of {scale.sessions:,} sessions (files)", "list", [many, many], 9)
         for name in ("files", "SQLite"):
             own_places = [places[name](), places[name]()]
-            compare(f"A turn ({name})", "turn", own_places, scale.rounds)
-            compare(f"Opening a session, with its first window ({name})", "open", own_places, scale.rounds)
+            compare(f"A turn ({name})", "turn", own_places, 4 * scale.rounds)
+            compare(f"Opening a session, with its first window ({name})", "open", own_places, 4 * scale.rounds)
+            compare(f"An append ({name})", "append", own_places, 4 * scale.rounds)
 
 
 PARTS = {part.__name__: part for part in (pages, users, erasing, kills, releases)}

@@ -14,7 +14,7 @@ from util.history import open_history
 from util.memory import Memory
 
 TEXT = ("simmer the pork with ginger and soy until tender " * 7)[:300]
-REPEATS = {"turn": 12, "open": 12, "list": 1}
+REPEATS = {"append": 12, "turn": 12, "open": 12, "list": 1}
 
 
 @cache
@@ -22,6 +22,10 @@ def memory_at(storage, location):
     history = open_history(storage, "s", location)
     history.add_messages([HumanMessage(TEXT), AIMessage(TEXT)] * 500)
     return Memory(history, budget=4000, strategy="trim")
+
+
+def append(storage, location):
+    memory_at(storage, location).add(AIMessage(TEXT))
 
 
 def turn(storage, location):
@@ -50,7 +54,7 @@ def first_page(storage, location):
 if __name__ == "__main__":
     for line in sys.stdin:
         name, *place = line.rstrip("\n").split(" ", 2)
-        task = {"turn": turn, "open": open_session, "list": first_page}[name]
+        task = {"append": append, "turn": turn, "open": open_session, "list": first_page}[name]
         began = time.process_time()
         for _ in range(REPEATS[name]):
             task(*place)

@@ -48,6 +48,7 @@ class BaseHistory(BaseChatMessageHistory):
         self._state = State()
         self._tail: list[Record] = []
         self._tail_is_whole = False
+        self._looked_by: int | None = None  # the thread that is inside `one_look`
         # Opening never waits for a server, so there the first read looks for interrupted erasures.
         self._is_checked = False
         if log.backend.journal.is_local:
@@ -81,8 +82,20 @@ class BaseHistory(BaseChatMessageHistory):
     def refresh(self) -> None:
         """Take in changes that the log can't know of. Only the mirror of a stock history has any."""
 
+    @contextmanager
+    def one_look(self) -> Iterator[State]:
+        """Until it writes, this thread doesn't ask again whether others have, which can take a query."""
+        state = self.state()
+        self._looked_by = threading.get_ident()
+        try:
+            yield state
+        finally:
+            self._looked_by = None
+
     def state(self) -> State:
         with self._lock:
+            if self._looked_by == threading.get_ident() and self._stamp is not None:
+                return self._state
             if not self._is_checked:
                 self._check_store()
             stamp = self.log.stamp()
@@ -233,6 +246,7 @@ class BaseHistory(BaseChatMessageHistory):
     @contextmanager
     def _writing(self) -> Iterator[State]:
         with self._lock:
+            self._looked_by = None
             if not self._is_checked:
                 self._check_store()
             try:
@@ -273,7 +287,7 @@ class BaseHistory(BaseChatMessageHistory):
     def _before_tail(self) -> Iterator[Record]:
         if not self._tail_is_whole:
             before = self._tail[0].id if self._tail else self._state.last_id + 1
-            yield from visible_backwards(self.log, self._state, before)
+            yield from visible_backwards(self.log, self._state, before, is_visible=True)
 
     def _forget_tail(self) -> None:
         self._tail, self._tail_is_whole = [], False

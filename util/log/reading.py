@@ -48,17 +48,19 @@ def advance(state: State, messages: Iterable[Record]) -> State:
     )
 
 
-def visible_backwards(log: Log, state: State, before: int | None = None) -> Iterator[Record]:
-    """The visible messages with ids below `before`, newest first."""
-    yield from _above_floor(log, state, before)
+def visible_backwards(
+    log: Log, state: State, before: int | None = None, is_visible: bool = False
+) -> Iterator[Record]:
+    """The visible messages with ids below `before`, newest first. If that one `is_visible`, less is read."""
+    yield from _above_floor(log, state, before, looks_ahead=not is_visible or state.gaps > 0)
     if state.lead and state.lead < min(state.floor, before or state.floor):
         yield from messages_at(log, [state.lead]).values()
 
 
-def _above_floor(log: Log, state: State, before: int | None) -> Iterator[Record]:
+def _above_floor(log: Log, state: State, before: int | None, looks_ahead: bool) -> Iterator[Record]:
     while before is None or before > max(state.floor, 1):
         near: list[Span] = []
-        if before is not None and before <= state.last_id:
+        if looks_ahead and before is not None and before <= state.last_id:
             near += [span for later in islice(log.forwards(before - 1), NEAR) for span in later.hides]
         for record in log.backwards(before):
             if record.id < state.floor:

@@ -34,6 +34,7 @@ _RARE_FIELDS: dict[str, type] = {
     "erased": bool,
     "redacted": bool,
 }
+_read_json = json.JSONDecoder().raw_decode  # quicker than `json.loads` on a usual line
 
 
 class Receipt(NamedTuple):
@@ -225,7 +226,11 @@ def encode(record: Record) -> bytes:
 def decode(line: bytes | str, source: ContentSource | None = None) -> Record:
     """Raises ValueError if the line is not a whole, well-formed record."""
     try:
-        return from_json(json.loads(line if isinstance(line, str) else line.decode()), source)
+        text = (line if isinstance(line, str) else line.decode()).strip()
+        fields, end = _read_json(text)
+        if end < len(text):
+            raise ValueError("more follows the record")
+        return from_json(fields, source)
     except RecursionError as error:
         raise ValueError("nested too deeply") from error
 

@@ -209,6 +209,8 @@ class _Check:
     def convert(self, value: Any) -> Any:
         if isinstance(value, self.plain):
             return value
+        if self._repeats and value == []:
+            return ()
         if self._origin is tuple and isinstance(value, list | tuple):
             checks = self._items * len(value) if self._repeats else self._items
             return tuple([check.convert(item) for check, item in zip(checks, value, strict=True)])

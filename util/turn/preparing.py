@@ -95,13 +95,13 @@ def summariser_for(history: History, options: Options, builder: WindowBuilder) -
 def _advance(history: History, options: Options) -> tuple[TurnState, WindowBuilder, Window]:
     """Build the window, and store its start if that has moved."""
     history.refresh()
-    turn, asked = turn_state(history, options), history.last_question()
-    state = history.state()
-    question = asked and (asked.id, asked.time, state.floor)  # ids alone begin again after clear()
-    if question != turn.question:
-        turn = begin_turn(history, turn, question)
-    builder = WindowBuilder(history, options, turn.workaround(state), turn.must_reply)
-    window = builder.build()
+    with history.one_look() as state:
+        turn, asked = turn_state(history, options), history.last_question()
+        question = asked and (asked.id, asked.time, state.floor)  # ids alone begin again after clear()
+        if question != turn.question:
+            turn = begin_turn(history, turn, question)
+        builder = WindowBuilder(history, options, turn.workaround(state), turn.must_reply)
+        window = builder.build()
     if not (turn.recovery and turn.recovery.is_guessing):
         limits = builder.limits if window.start or window.shrunk else ""
         if (window.start, window.shrunk, limits) != (state.start, state.shrunk, state.limits):

@@ -80,8 +80,12 @@ class FileLog:
 
     def backwards(self, before: int | None = None) -> Iterator[Record]:
         for file, start, end in self._opened():
-            end = end if before is None else seek(file, start, end, before)
-            yield from self._decoded(lines_backwards(file, start, end))
+            lines = lines_backwards(file, start, end)
+            last = list(islice(lines, 1))
+            # Mostly `before` is just past the end, which needs no search.
+            if before is not None and last and claimed_id(last[0][1]) != before - 1:
+                last, lines = [], lines_backwards(file, start, seek(file, start, end, before))
+            yield from self._decoded(chain(last, lines))
 
     def forwards(self, after: int = 0) -> Iterator[Record]:
         for file, start, end in self._opened():

@@ -33,7 +33,8 @@ class _Timed:
         term = {"holder": bindparam("token"), "expires": new_end}
         first = dialect.insert(leases).values(session=bindparam("key"), **term)
         self.find = select(leases.c.holder).where(_OF_SESSION, ~expired)
-        self.claim = first.on_conflict_do_update(index_elements=[leases.c.session], set_=term, where=expired)
+        claim = first.on_conflict_do_update(index_elements=[leases.c.session], set_=term, where=expired)
+        self.claim = claim.execution_options(preserve_rowcount=True)
         self.renew = update(leases).where(leases.c.holder.in_(bindparam("tokens"))).values(expires=new_end)
         self.forget = delete(leases).where(_OF_SESSION, expired)
 
@@ -54,8 +55,7 @@ class Lease:
             return False
         claim = {"key": self.key, "token": self.token, "seconds": LEASE_SECONDS}
         with self.database.transaction(f"lease {self.key}") as connection:
-            connection.execute(statements.claim, claim)
-            taken = self._is_held(connection)
+            taken = connection.execute(statements.claim, claim).rowcount == 1
         if taken:
             _renewer.add(self)
         return taken
