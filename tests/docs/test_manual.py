@@ -1,5 +1,6 @@
 """The manual's examples run, and its tables and links match the program."""
 
+import longtalk as package
 import re
 import warnings
 from pathlib import Path
@@ -12,7 +13,9 @@ from longtalk.app.settings.presets import PRESETS
 from longtalk.app.settings.values import PARSERS
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {"README.md": ROOT / "README.md", "CHANGELOG.md": ROOT / "CHANGELOG.md"} | {
+    path.relative_to(ROOT / "docs").as_posix(): path for path in sorted(ROOT.glob("docs/**/*.md"))
+}
 
 
 def text_of(page):
@@ -31,7 +34,7 @@ def first_cells(page):
 def test_the_examples_run_from_top_to_bottom(page, endpoint):
     names = {}
     with warnings.catch_warnings():
-        if page == "from-langchain.md":  # it shows the deprecated classes on purpose
+        if page == "guides/from-langchain.md":  # it shows the deprecated classes on purpose
             warnings.simplefilter("ignore")
         for example in examples(page):
             exec(compile(example, page, "exec"), names)
@@ -54,11 +57,29 @@ def test_the_tables_list_every_setting_and_provider():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text_of(page))
-    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+    def exists(file, heading):
+        path = PAGES[page].parent / file if file else PAGES[page]
+        return path.exists() and (not heading or heading in anchors(path))
+
+    targets = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page))
+    assert [target for target in targets if not exists(*target)] == []
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_map_names_every_folder():
+    folders = {path.parent.name for top in ("app", "util") for path in ROOT.glob(f"{top}/**/*.py")}
+    assert [name for name in folders if f"{name}/" not in text_of("how-it-works.md")] == []
+
+
+def test_the_reference_names_all_that_is_public():
+    assert [name for name in package.__all__ if f"`{name}" not in text_of("library.md")] == []
 
 
 def test_the_readme_lists_every_page_and_ci_runs_its_test_command():
     readme = text_of("README.md")
-    assert all(f"docs/{page}" in readme for page in PAGES if page != "README.md")
+    assert all(f"docs/{page}" in readme for page in PAGES if page not in ("README.md", "CHANGELOG.md"))
     assert re.search(r"^python3 .* pytest$", readme, re.MULTILINE)[0] in (ROOT / ".ci/run").read_text()

@@ -22,7 +22,6 @@ STEPS = {
     "model": 2,
     "budget": 2,
 }
-FOUND = lookup.invoke("soup")
 
 
 class Walk:
@@ -94,7 +93,8 @@ class Walk:
     def _answer(self, fails, question):
         """Has the model answer, and returns the messages that this should add."""
         rounds, answer = self.chance.choice([0, 0, 0, 1, 2]), self._words("answer")
-        self.script = [Reply("", "Hm.", [Call("lookup", {"topic": "soup"})])] * rounds
+        topics = [f"soup {next(self.numbers)}" for _ in range(rounds)]
+        self.script = [Reply("", "Hm.", [Call("lookup", {"topic": topic})]) for topic in topics]
         self.script.append(Failure(401, "Invalid API key") if fails else Reply(answer, "Let me think."))
         chain = longtalk.create_chain(self.models[self.name], self.history, tools=[lookup], **self.options)
         try:
@@ -105,7 +105,8 @@ class Walk:
         except longtalk.ModelError as error:
             assert fails and "API key" in str(error)
         assert self.script == []
-        return [("ai", ""), ("tool", FOUND)] * rounds + [("ai", answer)] * (not fails)
+        steps = [step for topic in topics for step in (("ai", ""), ("tool", lookup.func(topic)))]
+        return steps + [("ai", answer)] * (not fails)
 
     def _reply(self, server, request):
         is_summary = "running summary" in server.transcript(request)[0][1]
