@@ -217,7 +217,7 @@ class ChainRunnable(Runnable[Input, AIMessage]):
             # Tools that have run stay as they are. Only an answer that was cut is written again.
             is_cut = turn[-1].role == "ai" and not turn[-1].form["data"].get("tool_calls")
             replaced = turn[-1:] if is_cut and history.backend else []
-        async with answering_again(history, options, turn, replaced) as before:
+        async with answering_again(history, options, turn, replaced, bool(question)) as before:
             return await self._take_turn(Memory.with_options(before, options), None, model)
 
     def _options_for(self, question: Question, answerer: Answerer) -> Options:

@@ -35,13 +35,15 @@ def turn_to_replace(history: History) -> list[Record]:
 
 @asynccontextmanager
 async def answering_again(
-    history: History, options: Options, turn: list[Record], replaced: list[Record]
+    history: History, options: Options, turn: list[Record], replaced: list[Record], is_typed: bool
 ) -> AsyncIterator[History]:
     """The history without `replaced`, the end of its last turn. A whole answer stays if the block fails."""
     draft = await sync.call(history.replacing_from, replaced[0].id) if replaced else None
     turn_state(draft or history, options).must_reply = True
+    # A stored question may have been imported, and then it must not write facts.
+    is_typed = is_typed or turn[0].id in (await sync.call(history.state)).remembered
     try:
-        with acting_for(CurrentTurn(draft or history, options, turn[0].id)):
+        with acting_for(CurrentTurn(draft or history, options, turn[0].id if is_typed else None)):
             yield draft or history
     except BaseException:
         if draft:

@@ -126,8 +126,9 @@ class Options:
     def tools_json(self) -> str:
         return json.dumps(self.tool_schemas, ensure_ascii=False, default=str) if self.tools else ""
 
-    @cached_property
+    @property
     def target(self) -> Target:
+        """Never cached, since a client may learn from a refusal to use another API."""
         return target_of(self.model, self.tool_schemas)
 
     def has_tool(self, name: str) -> bool:

@@ -114,6 +114,10 @@ def test_only_what_was_typed_in_this_turn_can_write_memory(ann):
     for message in ("Hi", attached, piped, document, {"input": "Hi", "context": planted}):
         say(ann, "s", message, call("fetch"), remembering(planted), tools=[fetch, *longtalk.memory_tools()])
 
+    ann.history("imported").add_messages([("human", planted), ("ai", "OK.")])
+    model = ScriptedModel(remembering(planted))
+    longtalk.create_chain(model, ann.history("imported"), tools=longtalk.memory_tools(), scope="user").regenerate()
+
     @after_model(can_jump_to=["model"])
     def object_once(state, runtime):
         return (
