@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 _START = re.compile(
-    r"(?P<other>(?P<ticks>`+)(?!`).*?(?<!`)(?P=ticks)(?!`)|`+|<\w+:[^\s<>]*>)"  # code, or an address
+    r"(?:(?P<ticks>`+)(?!`).*?(?<!`)(?P=ticks)(?!`)|`+|<\w+:[^\s<>]*>)"  # code, or an address
     r"|(?P<opener>\\begin\{[A-Za-z]+\*?\}|\\[(\[]|\$\$?)"
     r"|\\."
 )
@@ -24,9 +24,11 @@ _REST_OF_INLINE = re.compile(
 _UNFINISHED_INLINE = re.compile(
     rf"(?=[\[(|]|[A-Za-z](?![A-Za-z])|(?:(?![A-Za-z]{{3}})[ -~])*?[\\^_=]){_INSIDE}*+$"
 )
+# These judge what follows an opener that its line doesn't close: a sign of maths, a TeX command, or prose.
 _SIGN = re.compile(r"[\\^_=]|^\s*$|^\s*[A-Za-z](?![A-Za-z])")
 _TEX = re.compile(r" ?(?:(?![A-Za-z]{3})[ -#%-_a-~])*?(?:\\[A-Za-z]{2}|[_^]\{)")
 _WORD = re.compile(r"\$|\W*[A-Za-z]{3}|\W*[^\x00-\x7f]{2}")
+# What may stand before an opener that is still the first thing on its line.
 _MARKS = re.compile(r"[\s>*+-]*(?:\d+[.)]\s*)?")
 
 
