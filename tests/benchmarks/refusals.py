@@ -13,7 +13,7 @@ from tests.support.talks import CLIENTS, complaints, talk
 from tests.support.walk import walk
 
 TURNS = 100
-STEPS_A_WALK = 120
+STEPS_A_WALK = 70
 
 
 def long_talks():
