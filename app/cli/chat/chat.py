@@ -48,6 +48,7 @@ class Chat:
         self.attachments = [each for name in files for each in read_attachments(screen, name)]
         scope: Literal["user", "session"] = settings.scope or ("user" if screen.is_terminal else "session")
         self.scope: Literal["user", "session"] = "session" if settings.private else scope
+        self.sends_pins = has_always_pins(settings)
         self.schema: dict[str, Any] | None = None
         self._clock = scope == "user"  # the date is no memory, so a private chat is told it too
         self.confirm: Callable[[str], bool] = _confirm_in_terminal
@@ -206,7 +207,7 @@ class Chat:
     def _recipe(self, question: str = "") -> Recipe:
         """`question` is the text that is about to be sent, which may need a larger budget."""
         self._trust.admit_server()
-        pins = self._trust.shared_pins() if has_always_pins(self.settings) else []
+        pins = self._trust.shared_pins() if self.sends_pins else []
         scope = self.scope
         if scope == "user" and not self._trust.may_have_memory(self.sessions.store, self.log.session_id):
             scope = "session"

@@ -66,19 +66,31 @@ def chat(screen: Screen, settings: Settings, last: bool, pick: bool, files: tupl
 @click.option("--lang", type=click.Choice(["en", "zh"]), default="en", help="The cook's language.")
 @with_settings([storage_option("memory"), *SESSION_OPTIONS[1:]])
 def cooking(screen: Screen, settings: Settings, lang: str) -> None:
-    """Run the demo: a cook who remembers the dish."""
+    """Run the demo: a cook who remembers the dish, and a guest's allergy."""
     from dataclasses import replace
 
-    from longtalk.app.cli.chat.chat import Chat
-    from longtalk.app.cooking import COOKS, run_demo
+    from langchain_core.messages import HumanMessage
 
-    # A demo leaves nothing behind unless it is asked to.
+    from longtalk import Chain
+    from longtalk.app.cli.chat.answer import take_turn
+    from longtalk.app.cli.chat.chat import Chat
+    from longtalk.app.cooking import COOKS, remember_the_dish, remember_the_guest
+
+    cook = COOKS[lang]
+    # A demo leaves nothing behind unless it is asked to, and stays apart from the user's own memory.
     storage = settings.storage if settings.location or settings.sources["storage"] != "default" else "memory"
-    settings = replace(
-        settings, storage=storage, scope="session", system=COOKS[lang].personality, tools=False
-    )
+    settings = replace(settings, storage=storage, scope="session", system=cook.personality, tools=False)
     opened = Chat(screen, settings, settings.session or f"cooking-{lang}")
-    run_demo(COOKS[lang], opened.history, opened.ask, screen.line)
+    opened.sends_pins = False
+    if opened.history.state().system == cook.personality:  # release 1 stored the demo without this mark
+        opened.history.set_state(unshared=True)
+    remember_the_dish(cook, opened.history, opened.ask, screen.line)
+
+    def ask(chain: Chain, question: str) -> None:
+        take_turn(screen, chain, HumanMessage(question), settings.stream, "live")
+
+    model = opened.models.get().chat
+    remember_the_guest(cook, ask, screen.line, model=model, budget=settings.budget)
 
 
 @click.command()

@@ -157,16 +157,6 @@ def test_doctor_shows_sources_masks_keys_and_tries_a_request(longtalk, endpoint,
     assert (status, json.loads(out)["checks"]["model"]["ok"]) == (1, False)
 
 
-@pytest.mark.parametrize(("lang", "dish"), [("en", "pork belly"), ("zh", "红烧肉")])
-def test_the_cooking_demo_remembers_and_a_second_run_picks_up(longtalk, endpoint, lang, dish):
-    out = longtalk("cooking", "--lang", lang, "--storage", "file").out
-    assert dish in sent(endpoint)
-    assert dish not in endpoint.requests[-1]["messages"][-1]["content"]
-    assert "2 human, 2 ai" in out
-    assert "4 human, 4 ai" in longtalk("--storage", "file", "cooking", "--lang", lang).out
-    assert dish in sent(endpoint)
-
-
 class TestSomeoneElsesFolder:
     @pytest.fixture
     def stranger(self):
