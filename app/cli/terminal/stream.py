@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
+# The chat's first lines need no other style, and rich would take a tenth of the time until its prompt.
+_WEIGHTS = {"bold": 1, "dim": 2}
+
 
 class Stream:
     def __init__(self, file: TextIO) -> None:
@@ -50,6 +53,8 @@ class Stream:
             return plain
         if not self.is_smart or (isinstance(text, str) and not style):
             return escape_controls(plain)
+        if isinstance(text, str) and style in _WEIGHTS:
+            return text and f"\x1b[{_WEIGHTS[style]}m{escape_controls(text)}\x1b[0m"
 
         from rich.color import ColorSystem
         from rich.text import Text
