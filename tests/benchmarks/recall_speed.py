@@ -1,6 +1,6 @@
 """What recall costs: across sessions, among other users, beside a cold index, and with embeddings.
 
-python -m tests.benchmarks.recall_speed DATA [--store file|sqlite|postgres] [--only PART] [--against PYTHON]
+python -m tests.benchmarks.recall_speed DATA [--store file|sqlite|postgres] [--only PART]
 
 DATA's messages are repeated to fill the sessions, so every word is as common as in a real chat, or more.
 Contenders take turns at each question, so that the machine's noise hits them all. Times are medians.
@@ -59,6 +59,7 @@ with tempfile.TemporaryDirectory() as folder:
 class Bench:
     def __init__(self, options):
         self.options = options
+        self.clock = time.perf_counter if options.clock == "wall" else time.process_time
         conversations = load(options.data)
         self.messages = [message for each in conversations for message in each.messages]
         questions = [question[0] for each in conversations for question in each.questions]
@@ -97,17 +98,17 @@ def fill(user, chats):
     return user
 
 
-def asker(history, **options):
+def asker(bench, history, **options):
     """A turn's recall, which includes indexing the turn before."""
 
     def seconds(question):
         before = history.state().last_id + 1
         history.add_messages([("human", question)])
-        start = time.perf_counter()
+        start = bench.clock()
         Recall(history.log, **options).excerpts(
             question, previous="", before=before, tokens=1900, count=rough_tokens
         )
-        spent = time.perf_counter() - start
+        spent = bench.clock() - start
         history.add_messages([("ai", "Noted.")])
         return spent
 
@@ -128,17 +129,17 @@ def across_sessions(bench):
     with bench.store() as store:
         chats = bench.chats()
         many = fill(store.user("many"), chats)
-        start = time.perf_counter()
+        start = bench.clock()
         index_sessions(many.backend, many.backend.stamps())
-        building, size = time.perf_counter() - start, index_bytes(many.backend)
+        building, size = bench.clock() - start, index_bytes(many.backend)
         logs = sum(len(encode(record)) + 1 for log in many.backend.logs() for record in log.forwards())
         print(
             f"{sum(map(len, chats)):,} messages in {SESSIONS} sessions were indexed in {building:.1f} s. "
             f"The index has {size / 1e6:.1f} MB, {size / logs:.2f} of the logs' {logs / 1e6:.1f} MB."
         )
         one = fill(store.user("one"), [[message for chat in chats for message in chat]])
-        ask = asker(many.history("new"), across=True)
-        across, single = bench.race(across=ask, single=asker(one.history("s0")))
+        ask = asker(bench, many.history("new"), across=True)
+        across, single = bench.race(across=ask, single=asker(bench, one.history("s0")))
         print(
             f"Recall across them: {across:.1f} ms. In one session: {single:.1f} ms. {across / single:.2f} ×"
         )
@@ -153,7 +154,7 @@ def among_users(bench):
             fill(crowded.user(f"u{number}"), small).search("index")
         alone, among = bench.race(
             **{
-                name: asker(fill(store.user("ann"), bench.chats()).history("new"), across=True)
+                name: asker(bench, fill(store.user("ann"), bench.chats()).history("new"), across=True)
                 for name, store in (("alone", empty), ("among", crowded))
             }
         )
@@ -165,7 +166,7 @@ def among_users(bench):
 def beside_a_cold_index(bench):
     with bench.store() as store:
         cold = fill(store.user("cold"), bench.chats())
-        ask = asker(fill(store.user("warm"), bench.chats(100_000, 20)).history("new"), across=True)
+        ask = asker(bench, fill(store.user("warm"), bench.chats(100_000, 20)).history("new"), across=True)
         [quiet] = bench.race(quiet=ask)
         building = threading.Thread(target=cold.search, args=["index"])
         building.start()
@@ -179,8 +180,8 @@ def beside_a_cold_index(bench):
 def with_embeddings(bench):
     with bench.store() as store:
         user, embeddings = fill(store.user("ann"), bench.chats()), longtalk.local_embeddings()
-        words = asker(user.history("words"), across=True)
-        meaning = asker(user.history("meaning"), across=True, embeddings=embeddings)
+        words = asker(bench, user.history("words"), across=True)
+        meaning = asker(bench, user.history("meaning"), across=True, embeddings=embeddings)
         words("What is indexed?")
         waits = [meaning(question) for question in bench.questions[:20]]
         print(f"With the whole backlog to embed, the slowest of 20 recalls took {1000 * max(waits):.0f} ms.")
@@ -234,6 +235,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--store", choices=("file", "sqlite", "postgres"), default="file")
+    parser.add_argument("--clock", choices=("wall", "process"), default="wall")
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     parser.add_argument("--against", metavar="PYTHON", help="another install's, for the part `window`")
     options = parser.parse_args()

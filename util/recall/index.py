@@ -278,5 +278,5 @@ class _Batch:
         """Another thread's turn would otherwise wait 5 ms for the interpreter after each read and write."""
         if (start := time.perf_counter()) > self._work_until and threading.active_count() > 1:
             time.sleep(0)
-            # Working as long as we have waited keeps a busy thread from starving this one.
-            self._work_until = (end := time.perf_counter()) + max(end - start, WORK_SECONDS)
+            # Working longer after a long wait keeps a busy thread from starving this one.
+            self._work_until = (end := time.perf_counter()) + max((end - start) / 4, WORK_SECONDS)
