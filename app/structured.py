@@ -13,10 +13,11 @@ from pydantic_core import to_json
 
 from longtalk.util._base import sync
 from longtalk.util.errors import ModelError, UsageError
-from longtalk.util.llm.failures import check_reply, explaining
+from longtalk.util.llm.failures import OUT_OF_ROOM, check_reply, explaining, finish_reason
 from longtalk.util.llm.models import Model, unbound
 
 _PARSERS = {"JsonOutputParser", "JsonOutputToolsParser"}
+_CUT_OFF = "The answer was cut off before its JSON ended. Raise the limit on its length (max_tokens)."
 _ADVICE = "Ask again, simplify the schema, or choose a model that supports structured output."
 
 
@@ -52,13 +53,19 @@ async def ask_structured(
     with explaining(model_inside(model) or model):
         try:
             result = await sync.invoke(model, request, merge_configs(config, {"callbacks": [watcher]}))
-        except (OutputParserException, ValidationError) as error:
+        except Exception as error:
+            if type(error).__name__ == "LengthFinishReasonError":  # OpenAI's client
+                raise ModelError(_CUT_OFF) from error
+            if not isinstance(error, OutputParserException | ValidationError):
+                raise
             cause = " ".join(str(error).split())[:200]
             raise ModelError(f"The model's answer doesn't follow the schema ({cause}). {_ADVICE}") from error
     has_raw = isinstance(result, dict) and isinstance(result.get("raw"), AIMessage)
     raw, parsed = watcher.reply, result["parsed"] if has_raw else result
     if raw:
         check_reply(raw)
+        if finish_reason(raw) in OUT_OF_ROOM:  # LangChain's parser would complete the JSON silently
+            raise ModelError(_CUT_OFF)
     if parsed is None and not (has_raw and raw and raw.text):
         raise ModelError(f"The model gave no structured answer. {_ADVICE}")
     if raw and raw.text.strip() and not raw.tool_calls:

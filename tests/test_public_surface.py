@@ -123,7 +123,7 @@ def test_a_public_docstring_names_each_argument(name):
         described = inspect.getdoc(public) or ""
         takes_arguments = inspect.isfunction(public) or not issubclass(public, Exception)
         arguments = inspect.signature(public).parameters.values() if takes_arguments else ()
-        internal = ("sent", "estimate", "start", "shrunk", "fixed_parts", "sections")
+        internal = ("sent", "estimate", "start", "shrunk", "fixed_parts", "sections", "measure")
         assert described
         assert [
             each.name for each in arguments if each.name not in internal and each.name not in described

@@ -170,6 +170,9 @@ def test_a_response_format_works_with_tools_in_a_stream_and_for_a_question_sent_
     server.default = "No JSON."
     with pytest.raises(longtalk.ModelError, match="doesn't follow the schema"):
         chain.invoke("Again?")
+    server.default = Reply('{"name":"so', finish_reason="length")
+    with pytest.raises(longtalk.ModelError, match="cut off"):
+        chain.invoke("And again?")
 
 
 def test_the_model_can_never_supply_an_injected_argument():

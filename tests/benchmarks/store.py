@@ -156,7 +156,9 @@ def releases(scale, places, options):
         for name in ("files", "SQLite"):
             own_places = [places[name](), places[name]()]
             compare(f"A turn ({name})", "turn", own_places, 4 * scale.rounds)
-            compare(f"Opening a session, with its first window ({name})", "open", own_places, 4 * scale.rounds)
+            compare(
+                f"Opening a session, with its first window ({name})", "open", own_places, 4 * scale.rounds
+            )
             compare(f"An append ({name})", "append", own_places, 4 * scale.rounds)
 
 

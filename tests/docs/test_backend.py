@@ -36,9 +36,13 @@ def test_two_users_chat_page_regenerate_and_erase(client_of, endpoint):
     def send(user, chat, text, **more):
         return streamed(client_of(user).post(f"/chats/{chat}/messages", json={"text": text, **more}))
 
-    endpoint.script("Noted, no boats.", "Take the train.", "Fine.", Failure(401, "Invalid API key"), "Or fly.")
+    endpoint.script(
+        "Noted, no boats.", "Take the train.", "Fine.", Failure(401, "Invalid API key"), "Or fly."
+    )
     assert send("ann", "health", "Remember that I get seasick.") == "Noted, no boats."
-    assert [send("ann", "trip", "How do I get to Sicily?", id="m1") for _ in range(2)] == ["Take the train."] * 2
+    assert [send("ann", "trip", "How do I get to Sicily?", id="m1") for _ in range(2)] == [
+        "Take the train."
+    ] * 2
     assert "seasick" in sent(endpoint)
     send("bob", "trip", "Do I get seasick?")
     assert "I get seasick." not in sent(endpoint)
@@ -48,10 +52,16 @@ def test_two_users_chat_page_regenerate_and_erase(client_of, endpoint):
     assert said(ann, "trip") == ["How do I get to Sicily?", "Take the train."]
     assert streamed(ann.post("/chats/trip/regenerate")) == "Or fly."
     last = ann.get("/chats/trip/messages", params={"limit": 1}).json()
-    assert (last["items"][0]["text"], said(ann, "trip", before=last["next"])) == ("Or fly.", ["How do I get to Sicily?"])
+    assert (last["items"][0]["text"], said(ann, "trip", before=last["next"])) == (
+        "Or fly.",
+        ["How do I get to Sicily?"],
+    )
 
     ann.put("/chats/trip/title", json={"title": "Sicily"})
-    assert [chat["title"] for chat in ann.get("/chats").json()["items"]] == ["Sicily", "Remember that I get seasick."]
+    assert [chat["title"] for chat in ann.get("/chats").json()["items"]] == [
+        "Sicily",
+        "Remember that I get seasick.",
+    ]
     [hit] = ann.get("/search", params={"q": "seasick"}).json()
     ann.delete(f"/chats/{hit['chat']}/messages/{hit['id']}")
     assert (ann.get("/facts").json(), ann.get("/search", params={"q": "seasick"}).json()) == ([], [])

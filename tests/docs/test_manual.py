@@ -1,12 +1,12 @@
 """The manual's examples run, and its tables and links match the program."""
 
-import longtalk as package
 import re
 import warnings
 from pathlib import Path
 
 import pytest
 
+import longtalk as package
 from longtalk.app.cli.chat.slash import COMMANDS
 from longtalk.app.cli.main import longtalk
 from longtalk.app.settings.presets import PRESETS

@@ -95,7 +95,9 @@ class Walk:
         rounds, answer = self.chance.choice([0, 0, 0, 1, 2]), self._words("answer")
         topics = [f"soup {next(self.numbers)}" for _ in range(rounds)]
         self.script = [Reply("", "Hm.", [Call("lookup", {"topic": topic})]) for topic in topics]
-        self.script.append(Failure(401, "Invalid API key") if fails else Reply(answer, "Let me think.", piece_chars=400))
+        self.script.append(
+            Failure(401, "Invalid API key") if fails else Reply(answer, "Let me think.", piece_chars=400)
+        )
         chain = longtalk.create_chain(self.models[self.name], self.history, tools=[lookup], **self.options)
         try:
             if self.chance.random() < 0.5:

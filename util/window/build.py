@@ -21,7 +21,7 @@ from longtalk.util.window.prompt import (
     summary_section,
 )
 from longtalk.util.window.summary import summary_in_use
-from longtalk.util.window.system import SystemParts, facts_not_among, system_parts, system_prompt
+from longtalk.util.window.system import SystemParts, system_parts, system_prompt
 from longtalk.util.window.tokens import Meter
 from longtalk.util.window.window import Window
 
@@ -117,14 +117,14 @@ class WindowBuilder:
             free = headroom + (min(for_recall, room // 3) if self.options.scope == "user" else 0)
             cutter = self._cutter(summary, is_whole=not skipped)
             if window := cutter.hold(records, self._shrunk, self.limit - free):
-                return self._accounted(window, summary, total, start=0)
+                return self._accounted(window, cutter, total, start=0)
 
         summary = self._summary()
         cutter = self._cutter(summary)
         allowance = self.limit - for_recall
         window = None if whole else cutter.hold(records, self._shrunk, allowance - headroom)
         window = window or cutter.jump(records, self._shrunk, allowance, self._keeps_previous(records))
-        return self._accounted(window, summary, total, start=window.first_id or self._start)
+        return self._accounted(window, cutter, total, start=window.first_id or self._start)
 
     def recall_tokens(self, window: Window) -> int:
         """How many tokens of excerpts the window has room for."""
@@ -142,7 +142,7 @@ class WindowBuilder:
         """
         sent, index = list(window.sent), len(window.sent) - len(window.turn)
         sent[index] = self.clipper.after(block, sent[index])
-        larger = replace(self._cutter(""), system=window.system).measure(sent)
+        larger = window.measure(sent, window.shrunk)
         if larger.tokens > self.limit:
             return None
         return replace(
@@ -220,14 +220,9 @@ class WindowBuilder:
 
         return is_follow_up(last_turn(records)[0].text)
 
-    def _accounted(self, window: Window, summary: str, total: int, start: int) -> Window:
+    def _accounted(self, window: Window, cutter: Cutter, total: int, start: int) -> Window:
         """The window, with an account of the messages and tokens that it holds and doesn't."""
-        parts = self.system
-        unsaid = facts_not_among(window.sent, parts.facts, self._history.session_id) if parts.facts else ()
-        if len(unsaid) < len(parts.facts):
-            parts = replace(parts, facts=unsaid)
-            cutter = replace(self._cutter(summary, is_whole=not start), system=parts.message(summary))
-            window = cutter.measure(window.sent, window.shrunk)
+        parts, summary = cutter.system, cutter.system.summary
         ids = tuple({each.record.id: None for each in window.sent})
         absent = max(0, total - len(ids))
         stored = self.summary
@@ -236,7 +231,8 @@ class WindowBuilder:
             ids = (self.state.lead, *ids)
 
         def fixed_parts() -> dict[str, int]:
-            messages = (SystemParts(parts.prompt, parts.clock).message(), parts.message(), window.system)
+            lesser = replace(parts, summary="", pins="", facts=()), replace(parts, summary="")
+            messages = (*(each.message(window.sent) for each in lesser), window.system)
             system, with_pins, with_summary = (self.meter.count([message]) for message in messages)
             tools = self.meter.corrected(self._tool_tokens)
             context = {"context": self._context_tokens} if self._context_tokens else {}
@@ -257,7 +253,8 @@ class WindowBuilder:
             without=self._workaround.without,
             facts=tuple(self.system.facts),
             tools=self.tools,
-            sections=parts.sections(summary),
+            sections=parts.sections(window.sent),
+            measure=cutter.measure,
             start=start,
             fixed_parts=fixed_parts,
         )
@@ -272,7 +269,6 @@ class WindowBuilder:
         return section if self.meter.count_text(section) <= (self.room - self._context_tokens) // 2 else ""
 
     def _cutter(self, summary: str, is_whole: bool = False) -> Cutter:
-        return Cutter(
-            *(self.system.message(summary), self.tools, self.meter, self.clipper, self.limit),
-            *(self.options.max_messages, is_whole, self._must_reply, self.options.has_clock, self._context),
-        )
+        system = replace(self.system, summary=summary) if summary else self.system
+        sizes = self.meter, self.clipper, self.limit, self.options.max_messages
+        return Cutter(system, self.tools, *sizes, is_whole, self._must_reply, self._context)

@@ -7,29 +7,38 @@ from longtalk.util.log.records import Record
 
 LONG_PAUSE = timedelta(hours=3)
 
-CLOCK_SECTION = (
-    "A note such as (Sent ...) tells when the user's message was sent. The latest one gives today's date. "
-    "Don't write such notes."
-)
-
 # Not by strftime, which follows the locale.
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
+def clock_section(first: Record | None) -> str:
+    """The first date goes in the system message, since small models repeat a note that opens the chat."""
+    moment = _moment(first) if first else datetime.now()
+    return (
+        f"The messages below begin on {_day(moment)}. That is today, unless a later one notes another date."
+    )
+
+
 def time_notes(records: Sequence[Record]) -> list[str]:
-    """A note for the first question, and for each after a long pause or on a new day. The rest get ""."""
-    notes: list[str] = []
-    noted: datetime | None = None
+    """A note for each question that follows a long pause or begins a new day. The rest get ""."""
+    notes = [""] * len(records)
+    day = _moment(records[0]).date() if records else None
     for index, record in enumerate(records):
-        note = ""
-        if record.role == "human":
+        if index and record.role == "human":
             moment = _moment(record)
-            pause = moment - _moment(records[index - 1]) if noted else timedelta()
-            if not noted or moment.date() != noted.date() or pause >= LONG_PAUSE:
-                noted, later = moment, f", {_duration(pause)} later" if pause >= LONG_PAUSE else ""
-                note = f"(Sent {_WEEKDAYS[moment.weekday()]} {moment.isoformat(' ')[:16]}{later}.)"
-        notes.append(note)
+            pause = moment - _moment(records[index - 1])
+            if moment.date() != day or pause >= LONG_PAUSE:
+                day, later = moment.date(), f", {_duration(pause)} later" if pause >= LONG_PAUSE else ""
+                notes[index] = f"(Sent {_day(moment)} {moment:%H:%M}{later}.)"
     return notes
+
+
+def day_of(record: Record) -> str:
+    return _day(_moment(record))
+
+
+def _day(moment: datetime) -> str:
+    return f"{_WEEKDAYS[moment.weekday()]} {moment.date().isoformat()}"
 
 
 def _moment(record: Record) -> datetime:

@@ -10,17 +10,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from langchain_core.messages import HumanMessage, SystemMessage, trim_messages
+from langchain_core.messages import HumanMessage, trim_messages
 
 from longtalk.util.errors import BudgetError
 from longtalk.util.log.records import Record
 from longtalk.util.window.adapt import MOST_MEDIA_BYTES
 from longtalk.util.window.blocks import changed, joined
 from longtalk.util.window.clip import SHARES, Clipper, Form, Shown, question_index
-from longtalk.util.window.clock import time_notes
 from longtalk.util.window.repair import CLOSING, is_plain_dialogue, repair
 from longtalk.util.window.signatures import with_valid_thinking
 from longtalk.util.window.steps import LENGTHS, record_of
+from longtalk.util.window.system import SystemParts
 from longtalk.util.window.tokens import Meter, TokenCounter
 from longtalk.util.window.window import Window
 
@@ -33,9 +33,9 @@ MOST_TRIES = 8  # how many other unanswered questions may lie between two tries 
 
 @dataclass
 class Cutter:
-    """Fits the tail of a history under one system message. All sizes are those of the whole request."""
+    """Fits the tail of a history under its system message. All sizes are those of the whole request."""
 
-    system: SystemMessage
+    system: SystemParts
     tools: str  # their schemas, as JSON
     meter: Meter
     clipper: Clipper
@@ -43,18 +43,18 @@ class Cutter:
     max_messages: int | None
     is_whole: bool  # nothing of the history is left out, and nothing added
     must_reply: bool  # the model is to answer, so the request may not end on a reply
-    clock: bool  # questions say when they were sent
     context: str  # goes before the last question
 
     def measure(self, shown: list[Shown], shrunk_below: int = 0) -> Window:
         """The request that these messages make."""
         as_it_is = is_plain_dialogue([each.speaker for each in shown], {each.identity for each in shown})
         sent = shown if as_it_is else _asked_once(shown)
+        system = self.system.message(sent)
         if self.context and sent:
             index = question_index(sent)
             sent = [*sent[:index], self.clipper.after(self.context, sent[index]), *sent[index + 1 :]]
-        if self.clock:
-            notes = time_notes([each.record for each in sent])
+        if self.system.has_clock or self.system.facts:
+            notes = self.system.notes(sent)
             sent = [self.clipper.after(note, each) for note, each in zip(notes, sent, strict=True)]
         history = [each.message for each in sent]
         if not as_it_is:
@@ -65,16 +65,16 @@ class Cutter:
             is_whole = self.is_whole and not shrunk_below
             as_it_is, history = (
                 False,
-                with_valid_thinking([self.system, *history], self.tools, receipts, is_whole)[1:],
+                with_valid_thinking([system, *history], self.tools, receipts, is_whole)[1:],
             )
 
         if as_it_is and not self.meter.counter:  # our estimate adds up; a caller's counter may not
-            estimate = self.meter.raw([self.system]) + sum([each.tokens for each in sent])
+            estimate = self.meter.raw([system]) + sum([each.tokens for each in sent])
         else:
-            estimate = self.meter.raw([self.system, *history])
+            estimate = self.meter.raw([system, *history])
         estimate += self._tool_tokens + (0 if sent else self.meter.raw_text(self.context))
         tokens = self.meter.corrected(estimate)
-        return Window(self.system, history, tokens, sent=shown, estimate=estimate, shrunk=shrunk_below)
+        return Window(system, history, tokens, sent=shown, estimate=estimate, shrunk=shrunk_below)
 
     def hold(self, records: Sequence[Record], shrunk_below: int, limit: int) -> Window | None:
         """All the records within `limit`, with old large ones shortened if need be; else None."""

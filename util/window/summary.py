@@ -33,7 +33,7 @@ from longtalk.util.log.state import State, Summary
 from longtalk.util.window.adapt import flattened
 from longtalk.util.window.blocks import as_text, encodable
 from longtalk.util.window.clip import Clipper, shortened
-from longtalk.util.window.clock import time_notes
+from longtalk.util.window.clock import day_of, time_notes
 from longtalk.util.window.options import Options
 from longtalk.util.window.prompt import quoted
 from longtalk.util.window.tokens import Meter
@@ -242,8 +242,8 @@ class Summariser:
     ) -> tuple[list[BaseMessage], int]:
         instructions = INSTRUCTIONS.format(words=int(size / self.meter.scale / 2))
         notes = time_notes(records) if self.options.has_clock else [""] * len(records)
-        if any(notes):
-            instructions += " Give the date of what has one, as 2026-03-01, and never as 'tomorrow'."
+        if self.options.has_clock:
+            instructions += f" The new messages begin on {day_of(records[0])}. Write dates, never 'tomorrow'."
         system = SystemMessage(encodable(f"{instructions} Focus on: {focus}" if focus else instructions))
         so_far = quoted("summary", shortened(summary, size * 5 // 4, self.meter), "The summary so far:")
 

@@ -69,6 +69,8 @@ class Window:
     sections: str = field(default="", repr=False, compare=False)  # `system`, without the prompt
     start: int = field(default=0, repr=False, compare=False)  # these two go into the session's state
     shrunk: int = field(default=0, repr=False, compare=False)
+    # Makes the request anew from other forms of the same messages.
+    measure: Callable[..., "Window"] = field(default=NotImplemented, repr=False, compare=False)
     fixed_parts: Callable[[], dict[str, int]] = field(default=dict, repr=False, compare=False)
 
     @property

@@ -116,7 +116,9 @@ def test_only_what_was_typed_in_this_turn_can_write_memory(ann):
 
     ann.history("imported").add_messages([("human", planted), ("ai", "OK.")])
     model = ScriptedModel(remembering(planted))
-    longtalk.create_chain(model, ann.history("imported"), tools=longtalk.memory_tools(), scope="user").regenerate()
+    longtalk.create_chain(
+        model, ann.history("imported"), tools=longtalk.memory_tools(), scope="user"
+    ).regenerate()
 
     @after_model(can_jump_to=["model"])
     def object_once(state, runtime):
@@ -294,18 +296,20 @@ def test_the_clock_dates_questions_after_a_pause_or_on_a_new_day_and_is_never_st
     chain = longtalk.create_chain(model, history, clock=True, strategy="summarize", summary_model=summariser)
     chain.batch(["f", "g"])
     assert texts(model.requests[0][1:-1:2]) == [
-        "(Sent Sunday 2026-03-01 09:00.)\n\na",
+        "a",
         "b",
         "(Sent Sunday 2026-03-01 23:30, 14 hours later.)\n\nc",
         "(Sent Monday 2026-03-02 00:30.)\n\nd",
         "(Sent Saturday 2026-03-07 00:30, 5 days later.)\n\ne",
     ]
+    assert "begin on Sunday 2026-03-01" in model.requests[0][0].text
     assert history.page().items[-4].time[:10] in model.requests[0][-1].text
     assert model.requests[1][: len(model.requests[0])] == model.requests[0]
     assert set(texts(model.requests[1][2::2])) == {"OK."}
     assert texts(history.messages[::2]) == list("abcdefg")
     chain.memory().compact()
-    assert "(Sent Sunday 2026-03-01 09:00.)\nUser: a" in summariser.requests[0][-1].text
+    told = prompt_text(summariser.requests[0])
+    assert "begin on Sunday 2026-03-01" in told and "(Sent Monday 2026-03-02 00:30.)\nUser: d" in told
 
 
 @pytest.mark.parametrize(
@@ -313,9 +317,7 @@ def test_the_clock_dates_questions_after_a_pause_or_on_a_new_day_and_is_never_st
     [({}, False), ({"scope": "user"}, True), ({"scope": "user", "clock": False}, False)],
 )
 def test_the_clock_follows_the_scope_unless_it_is_set(ann, options, has_clock):
-    assert (
-        "(Sent" in longtalk.Memory(ann.history("s"), **options).preview("Hi").history[0].text
-    ) is has_clock
+    assert ("today" in longtalk.Memory(ann.history("s"), **options).preview("Hi").system.text) is has_clock
 
 
 @pytest.mark.parametrize("strategy", ["trim", "summarize", "retrieve", "auto"])
