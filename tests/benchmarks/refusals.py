@@ -9,6 +9,7 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
+from longtalk import LongtalkError
 from tests.support.talks import CLIENTS, complaints, talk
 from tests.support.walk import walk
 
@@ -29,14 +30,17 @@ def long_talks():
 
 
 def walks(requests, first_seed):
-    """A walk that finds a fault raises, after its seed was printed."""
-    sent = 0
+    sent, faulty = 0, []
     for seed in count(first_seed):
         print(f"Seed {seed}: {sent:,} requests so far", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory() as folder:
-            sent += walk(seed, STEPS_A_WALK, Path(folder))
+            try:
+                sent += walk(seed, STEPS_A_WALK, Path(folder))
+            except (AssertionError, LongtalkError) as fault:
+                faulty.append(seed)
+                print(f"Seed {seed} found a fault: {fault!r:.300}", flush=True)
         if sent >= requests:
-            print(f"{sent:,} requests in {seed - first_seed + 1} walks: none refused, and no message astray.")
+            print(f"{sent:,} requests in {seed - first_seed + 1} walks. Seeds with a fault: {faulty}")
             return
 
 

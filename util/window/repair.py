@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 from longtalk.util.llm.media import media_kind
 from longtalk.util.llm.target import Target
@@ -27,6 +27,7 @@ from longtalk.util.window.blocks import (
 INTERRUPTED = "The call was interrupted, and gave no result."
 OPENING = "(The conversation begins.)"
 CLOSING = "(Go on.)"
+UNANSWERED = "(I was interrupted before I could answer.)"
 FROM_TOOLS = "(What the tools returned:)"
 
 # LangChain gives each new object such an id.
@@ -43,6 +44,9 @@ def repair(messages: Sequence[BaseMessage], target: Target) -> list[BaseMessage]
             continue
         if shaped and shaped[-1].type == message.type:
             message = _merged(shaped.pop(), message)
+        elif shaped and (shaped[-1].type, message.type, target.api) == ("tool", "human", "anthropic"):
+            # Anthropic would take the question for part of that tool loop, and demand the loop's thinking.
+            shaped.append(AIMessage(UNANSWERED))
         shaped.append(message)
         if results:
             shaped += _with_media_apart(answers) if target.api == "chat" else answers
