@@ -112,9 +112,11 @@ class BaseHistory(BaseChatMessageHistory):
         """The newest messages, oldest first, back to the first that is not `wanted`."""
         with self._lock:
             self.state()
-            seen: list[Record] = []
-            whole = True
-            for record in chain(reversed(self._tail), self._before_tail()):
+            seen = list(takewhile(wanted, reversed(self._tail)))
+            whole = len(seen) == len(self._tail)
+            if not whole:
+                seen.append(self._tail[-len(seen) - 1])
+            for record in self._before_tail() if whole else ():
                 seen.append(record)
                 if not wanted(record):
                     whole = False
@@ -317,7 +319,8 @@ def is_answered(turn: Sequence[Record]) -> bool:
 def _spare_decoding(record: Record, message: BaseMessage) -> None:
     """Give the record a copy of the message just stored, if decoding it would give the same."""
     if type(message) in (HumanMessage, AIMessage) and is_simple(vars(message)):
-        record.inline = twin = copy.copy(message)
-        vars(twin).update(
-            {name: value.copy() for name, value in vars(message).items() if type(value) in (list, dict)}
-        )
+        record.inline = twin = message.__copy__()
+        fields = vars(twin)
+        for name, value in fields.items():
+            if type(value) in (list, dict):
+                fields[name] = value.copy()

@@ -158,21 +158,12 @@ class Record:
         return text.startswith(first) and text.endswith(last) and position < len(text) - len(last)
 
     def to_json(self) -> dict[str, Any]:
-        body = {
-            "message": self.form or None,
-            "stored": self.stored,
-            "estimate": self.estimate,
-            "request": self.request,
-            "thread": self.thread,
-            "metadata": self.metadata or None,
-            "erased": self.erased or None,
-            "redacted": self.redacted or None,
-            "since": self.since,
-            "spans": self.spans or None,
-            "head": self.state and self.state.to_json(),
-        }
-        envelope = {"id": self.id, "time": self.time, "kind": self.kind}
-        return envelope | {name: value for name, value in body.items() if value is not None}
+        fields = {"id": self.id, "time": self.time, "kind": self.kind}
+        if self.state:
+            rest = {"since": self.since, "spans": self.spans, "head": self.state.to_json()}
+            return fields | {name: value for name, value in rest.items() if value}
+        values = vars(self)
+        return {**fields, "message": self.form, **{name: values[name] for name in _RARE_FIELDS if values[name]}}
 
     def _build(self, form: dict[str, Any]) -> "BaseMessage":
         messages = _langchain_messages()

@@ -29,6 +29,7 @@ from longtalk.util.log.protocol import Backend
 from longtalk.util.log.records import REFERENCE, Record, decode, encode
 
 APPEND_WAIT_SECONDS = 60
+LONGEST_TICK = 0.02  # seconds
 WORTH_A_SEEK = 16  # lines; reading past fewer is cheaper
 
 _OURS_BESIDE = re.compile(rf"{REFERENCE.pattern}\.json|torn-\d+\.txt|.+\.[0-9a-f]{8}\.tmp")
@@ -40,6 +41,22 @@ class Folder(Backend, Protocol):
     folder: Path
 
     def name_user(self) -> None: ...
+
+
+class _WriteOrder:
+    """A file's time comes from a clock that ticks too slowly to tell which session was written last."""
+
+    def __init__(self) -> None:
+        self._place, self._close_until = "", 0.0
+
+    def is_close(self, place: str) -> bool:
+        """Whether this write may share a tick with one to another log, and so needs its exact time set."""
+        if place != self._place:
+            self._place, self._close_until = place, time.monotonic() + LONGEST_TICK
+        return time.monotonic() < self._close_until
+
+
+_order = _WriteOrder()
 
 
 class FileLog:
@@ -134,10 +151,9 @@ class FileLog:
             except OSError:
                 os.ftruncate(descriptor, size)
                 raise
-            if os.utime in os.supports_fd:
-                # The system's own clock for files is too coarse to tell which session was written last.
+            if _order.is_close(self.place):
                 with suppress(PermissionError):
-                    os.utime(descriptor, ns=(time.time_ns(),) * 2)
+                    os.utime(descriptor if os.utime in os.supports_fd else self.place, ns=(time.time_ns(),) * 2)
             self._written = stamp_of(os.fstat(descriptor))
         finally:
             os.close(descriptor)
