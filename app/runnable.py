@@ -17,7 +17,8 @@ from longtalk.app.reply import Emit
 from longtalk.util._base import sync
 from longtalk.util._base.logging import logger
 from longtalk.util.errors import UsageError
-from longtalk.util.history.history import History, is_answered
+from longtalk.util.history.base import is_answered
+from longtalk.util.history.history import History
 from longtalk.util.memory import Memory
 from longtalk.util.turn.again import answering_again, earlier_try, turn_to_replace
 from longtalk.util.turn.current import HeldTurn

@@ -44,7 +44,7 @@ def test_a_text_is_erased_wherever_it_stands_and_the_rest_is_kept(root, place):
             calling("login", key=SECRET.upper(), nested={SECRET: [SECRET]}),
             ToolMessage(f"{padding}{SECRET}{padding}", tool_call_id="c", artifact={"key": SECRET}),
             AIMessage([{"type": "text", "text": f"Got {SECRET.lower()}!"}]),
-            HumanMessage(f"undone {SECRET}"),
+            HumanMessage(f"undone {SECRET}", name=SECRET, additional_kwargs={"by": {"name": SECRET}}),
         ]
     )
     history.undo()

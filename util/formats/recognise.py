@@ -14,7 +14,7 @@ from longtalk.util.formats.saved_log import SavedLog
 from longtalk.util.formats.sources import Document
 from longtalk.util.formats.times import Calendar
 from longtalk.util.formats.turn_lists import TurnList
-from longtalk.util.log.protocol import session_key
+from longtalk.util.log.names import session_key
 
 UNKNOWN = "entry that is not a conversation"
 MOST_UNKNOWN = 100_000

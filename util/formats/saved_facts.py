@@ -5,7 +5,8 @@ from typing import Any
 
 from longtalk.util.formats.saved_log import SavedLog
 from longtalk.util.log.erasing import erase_messages
-from longtalk.util.log.protocol import MAX_SESSION_ID, Backend
+from longtalk.util.log.names import MAX_SESSION_ID
+from longtalk.util.log.protocol import Backend
 from longtalk.util.log.records import Record
 from longtalk.util.log.turn_lock import between_turns
 

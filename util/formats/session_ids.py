@@ -12,7 +12,8 @@ from itertools import chain, count
 from longtalk.util._base.logging import logger
 from longtalk.util.formats.conversation import Conversation, short_hash
 from longtalk.util.formats.saved_log import SavedLog
-from longtalk.util.log.protocol import MAX_SESSION_ID, Backend, Log
+from longtalk.util.log.names import MAX_SESSION_ID
+from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.turn_lock import TurnLock
 
 SUFFIX_CHARS = 4

@@ -23,7 +23,8 @@ from longtalk.util.history.messages import MessageLike, read_messages
 from longtalk.util.log import hiding
 from longtalk.util.log.content import is_simple, make_record
 from longtalk.util.log.erasing import finish_erasures
-from longtalk.util.log.protocol import Backend, Log, new_session_id
+from longtalk.util.log.names import new_session_id
+from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.reading import advance, read_state, visible_backwards
 from longtalk.util.log.records import NO_RECEIPT, Receipt, Record, StateKind, now
 from longtalk.util.log.state import Span, State
@@ -210,28 +211,15 @@ class BaseHistory(BaseChatMessageHistory):
             if hidden:
                 self._write_state("hide", state, spans=hidden)
 
-    def hide_last_turn(self, keep_summary: bool = False) -> list[Record]:
-        """`undo`, which returns records, and may keep what the turn added to the summary."""
+    def hide_last_turn(self) -> list[Record]:
+        """`undo`, which returns records."""
         with between_turns(self.log), self._writing() as state:
             turn = self.last_turn()
             if turn:
-                self._write_state("hide", hiding.hidden_from(self.log, state, turn, keep_summary), turn[0].id)
+                self._hide_from(state, turn[0].id)
             elif state.cleared:
                 self._write_state("hide", hiding.uncleared(self.log, state))
             return turn
-
-    def restore_unless_answered(self, turn: list[Record]) -> None:
-        """Bring back an undone turn, in place of a second try at its question that came to nothing."""
-        with between_turns(self.log):
-            again = self.last_turn()
-            is_second_try = bool(again) and again[0].id > turn[-1].id
-            if is_second_try and (is_answered(again) or not is_answered(turn)):
-                return
-            if is_second_try:
-                self.hide_last_turn(keep_summary=True)
-            usage = self.state().usage
-            self.append([record.message for record in turn], [record.time for record in turn])
-            self.set_state("checkpoint", usage=usage)  # it was counted the first time
 
     def _sibling(self, session_id: str | None) -> Self:
         """Another session of the same class, in the same place."""

@@ -10,7 +10,7 @@ from longtalk.util.backends.memory import MemoryBackend
 from longtalk.util.history.history import History
 from longtalk.util.history.langchain_file import adopt
 from longtalk.util.history.messages import MessageLike
-from longtalk.util.log.protocol import new_session_id
+from longtalk.util.log.names import new_session_id
 
 # A history that was given no id lives only as long as someone holds it.
 _nameless: WeakValueDictionary[str, MemoryBackend] = WeakValueDictionary()

@@ -6,7 +6,7 @@ from longtalk.util.backends import AnyLocation, as_path, open_backend
 from longtalk.util.history.classes import FileSystemChatMessageHistory, InMemoryChatMessageHistory
 from longtalk.util.history.history import History
 from longtalk.util.history.messages import MessageLike
-from longtalk.util.log.protocol import new_session_id
+from longtalk.util.log.names import new_session_id
 
 
 def open_history(

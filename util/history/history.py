@@ -13,7 +13,6 @@ from longtalk.util._base.json import to_json
 from longtalk.util.errors import UsageError
 from longtalk.util.history.base import BaseChatMessageHistory as BaseChatMessageHistory
 from longtalk.util.history.base import BaseHistory, numbered
-from longtalk.util.history.base import is_answered as is_answered
 from longtalk.util.history.messages import MessageLike, read_messages
 from longtalk.util.log import erasing, hiding
 from longtalk.util.log.copying import copy_log

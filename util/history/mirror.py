@@ -16,7 +16,7 @@ from longtalk.util.errors import UsageError
 from longtalk.util.history.history import BaseChatMessageHistory, History
 from longtalk.util.history.messages import read_messages
 from longtalk.util.log.erasing import clear_log
-from longtalk.util.log.protocol import new_session_id
+from longtalk.util.log.names import new_session_id
 from longtalk.util.log.records import NO_RECEIPT, Receipt
 
 AnyHistory = BaseChatMessageHistory | list[Any]

@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from longtalk.util.llm.limits import context_window as context_window
     from longtalk.util.llm.reasoning import ThinkingSplitter as ThinkingSplitter
     from longtalk.util.llm.reasoning import split_thinking as split_thinking
+    from longtalk.util.log.names import new_session_id as new_session_id
     from longtalk.util.log.protocol import Log as Log
-    from longtalk.util.log.protocol import new_session_id as new_session_id
     from longtalk.util.log.reading import all_messages as all_messages
     from longtalk.util.log.reading import read_state as read_state
     from longtalk.util.log.reading import visible_backwards as visible_backwards
@@ -60,7 +60,8 @@ _NAMES = {
     "llm.failures": "OUT_OF_ROOM finish_reason",
     "llm.limits": "budget_for context_window",
     "llm.reasoning": "ThinkingSplitter split_thinking",
-    "log.protocol": "Log new_session_id",
+    "log.names": "new_session_id",
+    "log.protocol": "Log",
     "log.reading": "all_messages read_state visible_backwards",
     "log.records": "Record text_of",
     "log.redacting": "Text",

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Generic, TypeVar
 
 from longtalk.util.errors import UsageError
-from longtalk.util.log.protocol import Backend, Log, SessionInfo
+from longtalk.util.log.protocol import Log, SessionInfo
 from longtalk.util.log.reading import opening_of, read_state
 from longtalk.util.log.records import Record, local_zone
 
@@ -39,11 +39,6 @@ def check_limit(limit: int) -> int:
     if type(limit) is not int or limit < 1:
         raise UsageError(f"limit is {limit!r:.60}. Give a whole number, 1 or more.")
     return min(limit, 2**31 - 2)
-
-
-def list_sessions(backend: Backend) -> list[SessionInfo]:
-    """The store's sessions, last used first."""
-    return list(backend.sessions())
 
 
 def cursor_at(time: str, order: str = "") -> str:

@@ -6,9 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from longtalk.util.log.index import IndexDatabase
-from longtalk.util.log.names import MAX_SESSION_ID as MAX_SESSION_ID
-from longtalk.util.log.names import new_session_id as new_session_id
-from longtalk.util.log.names import session_key as session_key
 from longtalk.util.log.records import ContentSource, Record
 
 
@@ -143,7 +140,7 @@ class Backend(Protocol):
         """The sessions that have records, last used first, from the cursor `after` on."""
 
     def remove_user(self) -> None:
-        """Remove what is kept for this named user beside the logs, if none of those is left."""
+        """Remove what is kept beside a named user's logs, once those are deleted."""
 
     def scrub(self, always: bool = False) -> None:
         """Remove what erased records left in the store's files. Unless `always`, a store may put that off."""

@@ -163,7 +163,11 @@ class Record:
             rest = {"since": self.since, "spans": self.spans, "head": self.state.to_json()}
             return fields | {name: value for name, value in rest.items() if value}
         values = vars(self)
-        return {**fields, "message": self.form, **{name: values[name] for name in _RARE_FIELDS if values[name]}}
+        return {
+            **fields,
+            "message": self.form,
+            **{name: values[name] for name in _RARE_FIELDS if values[name]},
+        }
 
     def _build(self, form: dict[str, Any]) -> "BaseMessage":
         messages = _langchain_messages()

@@ -19,10 +19,13 @@ SURE_LENGTH = 16  # a text this long is in no picture's base64 by chance
 
 # The fields that make a message valid. They hold nothing that anybody said.
 _STRUCTURE = {
-    *("type", "id", "tool_call_id", "tool_use_id", "call_id", "status", "role", "detail", "phase"),
-    *("mime_type", "media_type", "finish_reason", "stop_reason", "model_provider", "output_version"),
-    *("cache_control", "usage_metadata", "session_id", "message_id", "replaces"),
+    *("type", "tool_call_id", "tool_use_id", "call_id", "mime_type", "media_type", "cache_control"),
+    *("finish_reason", "stop_reason", "model_provider", "output_version", "usage_metadata"),
+    *("session_id", "message_id", "replaces"),
 }
+# These do so in a message, a block or a tool call, known by the next keys. Elsewhere they can be anything.
+_PART_STRUCTURE = _STRUCTURE | {"id", "name", "status", "role", "detail", "phase"}
+_SIGNS_OF_A_PART = {"type", "content", "args", "arguments", "function", "url"}
 # Under these, every key and value is somebody's own data.
 _FREE = {"args", "input", "artifact", "metadata"}
 _ENCODED = {"data", "base64", "url", "image_url", "file_data", "result", "signature", "encrypted_content"}
@@ -93,9 +96,10 @@ def _changed(value: Any, change: Change, spares_media: bool, is_free: bool, key:
     if isinstance(value, list):
         return [_changed(each, change, spares_media, is_free) for each in value]
     if isinstance(value, dict):
+        kept = () if is_free else _STRUCTURE if _SIGNS_OF_A_PART.isdisjoint(value) else _PART_STRUCTURE
         return {
             change(name) if is_free else name: each
-            if not is_free and (name in _STRUCTURE or name == "name")
+            if name in kept
             else _changed(each, change, spares_media, is_free or name in _FREE, name)
             for name, each in value.items()
         }

@@ -10,7 +10,6 @@ from longtalk.util.backends import open_backend
 from longtalk.util.errors import StorageError
 from longtalk.util.history import open_history, trim_history
 from longtalk.util.log.erasing import delete_log
-from longtalk.util.log.listing import list_sessions
 from tests.support.messages import texts
 
 SAID = ["红烧肉?", "a1", "q2", "a2"]
@@ -144,7 +143,7 @@ def test_a_log_saved_by_an_editor_carries_on(path, reopen, save, caplog):
     history.undo()
     path.write_bytes(save(path.read_bytes()))
     assert texts(history.messages) == SAID
-    assert [(each.title, each.messages) for each in list_sessions(open_backend("file", path.parent))] == [
+    assert [(each.title, each.messages) for each in list(open_backend("file", path.parent).sessions())] == [
         (SAID[0], 4)
     ]
     history.add_user_message("next")
@@ -172,7 +171,7 @@ def test_deleting_a_checkpoint_loses_no_message(tmp_path, reopen):
         b"".join(line for line in path.read_bytes().splitlines(True) if b"checkpoint" not in line)
     )
     assert texts(reopen().messages) == numbers
-    assert list_sessions(open_backend("file", tmp_path))[0].messages == 300
+    assert next(open_backend("file", tmp_path).sessions()).messages == 300
 
 
 NOT_OURS = {

@@ -11,7 +11,6 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from longtalk.util.backends import open_backend
 from longtalk.util.history import open_history
-from longtalk.util.log.listing import list_sessions
 from longtalk.util.log.state import State, Summary, Usage
 from tests.support.messages import texts
 
@@ -61,7 +60,9 @@ def test_version_1_opens_whole(frozen, caplog):
     history, store = open_history(storage, "晚饭", location), open_backend(*frozen)
     assert history.messages == MESSAGES
     assert history.state() == STATE
-    assert [(info.id, info.title, info.messages) for info in list_sessions(store)] == [("晚饭", "Dinner", 8)]
+    assert [(info.id, info.title, info.messages) for info in list(store.sessions())] == [
+        ("晚饭", "Dinner", 8)
+    ]
     records = [record.to_json() for record in store.log("晚饭").forwards()]
     assert [record["id"] for record in records] == list(range(1, 20))
     assert {record["kind"] for record in records} == {"message", "checkpoint", "hide", "state"}

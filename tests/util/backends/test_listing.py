@@ -1,4 +1,4 @@
-"""`list_sessions` says what a whole reading would, from a few records."""
+"""A listing says what a whole reading would, from a few records."""
 
 import random
 import shutil
@@ -6,12 +6,12 @@ import shutil
 from longtalk.util.backends import open_backend
 from longtalk.util.history import open_history, trim_history
 from longtalk.util.log.erasing import delete_log
-from longtalk.util.log.listing import SessionInfo, describe, list_sessions
+from longtalk.util.log.listing import SessionInfo, describe
 from tests.support.messages import small_talk
 
 
 def test_an_unused_store_lists_nothing(place):
-    assert list_sessions(open_backend(*place)) == []
+    assert list(open_backend(*place).sessions()) == []
 
 
 def test_sessions_are_listed_last_used_first_whatever_their_time_zones(place, opener):
@@ -20,7 +20,7 @@ def test_sessions_are_listed_last_used_first_whatever_their_time_zones(place, op
         opener(session_id).add_messages(
             [{"type": kind, "content": f"{kind}\n text", "time": time} for kind in ("system", "human", "ai")]
         )
-    assert list_sessions(open_backend(*place)) == [
+    assert list(open_backend(*place).sessions()) == [
         SessionInfo(session_id, "human text", times[session_id], 3) for session_id in ("Lunch/2", "早饭")
     ]
 
@@ -31,7 +31,7 @@ def test_cleared_and_deleted_sessions_are_not_listed(place, opener):
         opener(session_id).add_user_message("hello")
     opener("cleared").clear()
     delete_log(store.log("deleted"))
-    assert [info.id for info in list_sessions(store)] == ["kept"]
+    assert [info.id for info in list(store.sessions())] == ["kept"]
     assert sorted(log.session_id for log in store.logs()) == ["cleared", "kept"]
 
 
@@ -50,7 +50,7 @@ def test_the_listing_follows_every_kind_of_change(place, opener):
     ]
     for _ in range(80):
         chance.choice(changes)()
-        listed = list_sessions(store)
+        listed = list(store.sessions())
         assert listed == list(filter(None, [describe(store.log("s"))]))
         assert sum(info.messages for info in listed) == len(history.messages)
 
@@ -61,7 +61,7 @@ def test_stray_files_are_skipped_and_a_copied_log_goes_by_its_new_name(tmp_path,
     (tmp_path / "notes.txt").write_text("not a log")
     (tmp_path / "foreign.jsonl").write_text('{"role": "user"}\n')
     (tmp_path / "folder.jsonl").mkdir()
-    assert sorted(info.id for info in list_sessions(open_backend("file", tmp_path))) == ["copy", "original"]
+    assert sorted(info.id for info in list(open_backend("file", tmp_path).sessions())) == ["copy", "original"]
     assert sorted(notice.split(":")[0] for notice in caplog.messages) == [
         "Skipped folder.jsonl",
         "Skipped foreign.jsonl",
@@ -72,5 +72,5 @@ def test_a_torn_log_is_listed_by_what_is_whole(tmp_path):
     open_history("file", "s", tmp_path).add_messages([("human", "hello"), ("ai", "hi")])
     with (tmp_path / "s.jsonl").open("ab") as file:
         file.write(b'{"id":3,"ti')
-    [info] = list_sessions(open_backend("file", tmp_path))
+    [info] = list(open_backend("file", tmp_path).sessions())
     assert (info.title, info.messages) == ("hello", 2)

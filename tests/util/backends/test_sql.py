@@ -19,7 +19,6 @@ from longtalk.util.errors import SessionBusyError, StorageError, UsageError
 from longtalk.util.history import open_history
 from longtalk.util.log.copying import copy_log
 from longtalk.util.log.erasing import delete_log
-from longtalk.util.log.listing import list_sessions
 from tests.support.messages import texts
 from tests.support.postgres import PASSWORD
 from tests.support.processes import child, open_at
@@ -181,7 +180,7 @@ def test_rows_hold_the_lines_of_a_log(place, tmp_path):
 def test_it_shares_a_database_with_an_application(place, tmp_path):
     (tmp_path / "chats").mkdir()
     run(place, "CREATE TABLE sessions AS SELECT 'theirs' AS owner")
-    assert open_at(place).messages == list_sessions(open_backend(*place)) == []
+    assert open_at(place).messages == list(open_backend(*place).sessions()) == []
     with pytest.raises((sqlite3.Error, psycopg.Error), match="longtalk_schema"):
         run(place, "SELECT * FROM longtalk_schema")
     open_at(place).add_user_message("hello")
@@ -213,7 +212,7 @@ def test_a_file_that_is_no_database_is_refused_and_left_untouched(tmp_path):
 def test_a_damaged_row_is_reported_and_the_rest_carries_on(place, caplog):
     open_at(place).add_messages([("human", "q1"), ("ai", "a1"), ("human", "q2"), ("ai", "a2")])
     run(place, "UPDATE longtalk_records SET line = 'half a li' WHERE id IN (2, 4)")
-    assert list_sessions(open_backend(*place))[0].messages == 2
+    assert next(open_backend(*place).sessions()).messages == 2
     caplog.clear()
     history = open_at(place)
     history.add_user_message("next")
@@ -228,7 +227,7 @@ def test_listing_takes_no_more_queries_for_more_sessions(place):
     for number in range(30):
         open_at(place, f"s{number}").add_messages([("human", "hello"), ("ai", "hi")])
     with statements() as seen:
-        assert len(list_sessions(open_backend(*place))) == 30
+        assert len(list(open_backend(*place).sessions())) == 30
     assert len(seen) <= 2
 
 

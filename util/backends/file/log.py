@@ -153,7 +153,9 @@ class FileLog:
                 raise
             if _order.is_close(self.place):
                 with suppress(PermissionError):
-                    os.utime(descriptor if os.utime in os.supports_fd else self.place, ns=(time.time_ns(),) * 2)
+                    os.utime(
+                        descriptor if os.utime in os.supports_fd else self.place, ns=(time.time_ns(),) * 2
+                    )
             self._written = stamp_of(os.fstat(descriptor))
         finally:
             os.close(descriptor)
