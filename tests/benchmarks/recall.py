@@ -1,27 +1,28 @@
 """Evidence recall: the share of questions whose every evidence message stands verbatim in the request.
 
-python -m tests.benchmarks.recall DATA [--embeddings] [--cache FILE] [--plot FILE]
+python -m tests.benchmarks.recall DATA [--embeddings] [--cache FILE] [--sets NAME ...] [--plot FILE]
 
-DATA is a data file or a folder of them; recall_data.py reads them.
+DATA is the folder of the files that recall_data.py reads. With --plot, the sets within one session are run
+at three budgets, beside `trim`, `auto` and plain BM25.
 """
 
 import argparse
-import pickle
 import sqlite3
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
+from statistics import mean
 
 from langchain_core.messages import HumanMessage, SystemMessage
 
-from longtalk.app.chain import SYSTEM_PROMPT, create_chain
+from longtalk import SYSTEM_PROMPT, Memory, local_embeddings, open_store
 from longtalk.util._base.logging import logger
-from longtalk.util.history import create_history
-from longtalk.util.recall.embeddings import LocalEmbeddings
-from longtalk.util.recall.passages import passages
 from longtalk.util.recall.terms import CJK, keywords, terms
-from tests.benchmarks.recall_data import load
+from tests.benchmarks.recall_data import load_sets
+from tests.benchmarks.recall_vectors import cache_local_models
 from tests.support.models import ScriptedModel, prompt_text
 
+BUDGET, NEEDLESS_BUDGET = 2000, 16_000
 BUDGETS = (1000, 2000, 4000)
 WITH_EMBEDDINGS = "retrieve + embeddings"
 METHODS = ("trim", "plain BM25", "auto", "retrieve", WITH_EMBEDDINGS)
@@ -37,45 +38,39 @@ def count_tokens(messages):
     return total
 
 
-class CachedEmbeddings(LocalEmbeddings):
-    def __init__(self, path):
-        super().__init__()
-        self.path = path
-        self.vectors = pickle.loads(path.read_bytes()) if path and path.exists() else {}
-
-    def embed_query(self, text):
-        if text not in self.vectors:
-            self.vectors[text] = super().embed_query(text)
-        return self.vectors[text]
-
-    def prepare(self, conversation):
-        """A live chat is embedded as it goes. This one arrives whole, which one turn wouldn't get through."""
-        for text in (message["content"] for message in conversation.messages):
-            self.embed_documents([text[start:end] for start, end in passages(text)])
-        if self.path:
-            self.path.write_bytes(pickle.dumps(self.vectors))
+def stored(conversation):
+    """Return the history to ask in, a new one if there are several, and each message's key and id."""
+    user, positions, ids = open_store().user("someone"), defaultdict(list), {}
+    for at, session in enumerate(conversation.sessions or ["asking"] * len(conversation.messages)):
+        positions[session].append(at)
+    for session, own in positions.items():
+        history = user.history(session)
+        history.seed([conversation.messages[at] for at in own])
+        records = (record for record in history.log.forwards(0) if record.role)
+        ids |= {at: (history.log.key, record.id) for at, record in zip(own, records, strict=True)}
+    return user.history("asking"), ids
 
 
-def chain_prompts(conversation, strategy, budget, embeddings=None):
-    """What the model is sent for each question, asked as the next turn and then undone."""
-    history, model = create_history(conversation.messages), ScriptedModel()
-    # A summary that takes all its room and holds no evidence.
-    summariser = ScriptedModel(default="They talked of this and that. " * (budget // 40))
-    chain = create_chain(
-        model,
+def windows(conversation, strategy, budget, embeddings=None):
+    """The window that each question gets, asked as the next turn and then undone."""
+    history, _ = stored(conversation)
+    memory = Memory(
         history,
+        scope="user" if conversation.sessions else "session",
         strategy=strategy,
         budget=budget,
         token_counter=count_tokens,
-        summary_model=summariser,
+        # A summary that takes all its room and holds no evidence.
+        summary_model=ScriptedModel(default="They talked of this and that. " * (budget // 40)),
         embeddings=embeddings,
     )
+    memory.reindex()
     for question, _ in conversation.questions:
-        chain.invoke(question)
+        memory.add(HumanMessage(question))
+        window = memory.window()
         history.undo()
-        request = model.requests.pop()
-        assert count_tokens(request) <= budget
-        yield prompt_text(request)
+        assert count_tokens(window.messages) <= budget
+        yield window
 
 
 def bm25_prompts(conversation, budget):
@@ -99,18 +94,40 @@ def bm25_prompts(conversation, budget):
             yield prompt_text(prompt)
 
 
-def evidence_recall(conversations, method, budget, embeddings):
-    found = []
-    for conversation in conversations:
-        if method == "plain BM25":
-            prompts = bm25_prompts(conversation, budget)
-        elif method == WITH_EMBEDDINGS:
-            prompts = chain_prompts(conversation, "retrieve", budget, embeddings)
-        else:
-            prompts = chain_prompts(conversation, method, budget)
-        for prompt, (_, evidence) in zip(prompts, conversation.questions, strict=True):
-            found.append(all(conversation.messages[at]["content"] in prompt for at in evidence))
-    return 100 * sum(found) / len(found)
+def evidence_found(conversation, method, budget):
+    """For each question, whether each of its evidence messages is in the request."""
+    if method == "plain BM25":
+        prompts = bm25_prompts(conversation, budget)
+    else:
+        settings = ("retrieve", budget, local_embeddings()) if method == WITH_EMBEDDINGS else (method, budget)
+        prompts = (prompt_text(window.messages) for window in windows(conversation, *settings))
+    for prompt, (_, evidence) in zip(prompts, conversation.questions, strict=True):
+        yield {at: conversation.messages[at]["content"] in prompt for at in evidence}
+
+
+def evidence_recall(conversations, method, budget):
+    return 100 * mean(
+        all(found.values()) for each in conversations for found in evidence_found(each, method, budget)
+    )
+
+
+def report(conversations, method):
+    """One set's figures: for all questions, for those not fitted on, and for two hard kinds."""
+    if not conversations[0].questions[0][1]:
+        embeddings = local_embeddings() if method == WITH_EMBEDDINGS else None
+        asked = (windows(each, "auto", NEEDLESS_BUDGET, embeddings) for each in conversations)
+        return f"{mean(window.parts['recalled'] for each in asked for window in each):.0f} needless tokens"
+    groups = {"all": [], "not fitted": [], "3+ messages": [], "assistant's": []}
+    for each in conversations:
+        for found in evidence_found(each, method, BUDGET):
+            by_assistant = any(each.messages[at]["type"] == "ai" for at in found)
+            for group, belongs in zip(
+                groups.values(), (True, not each.fitted, len(found) > 2, by_assistant), strict=True
+            ):
+                group += [all(found.values())] * belongs
+    return "   ".join(
+        f"{name} {100 * mean(hits):.1f}% of {len(hits)}" for name, hits in groups.items() if hits
+    )
 
 
 def plot(results, budgets, path):
@@ -138,34 +155,33 @@ def plot(results, budgets, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--budgets", type=int, nargs="+", default=BUDGETS)
-    parser.add_argument("--methods", nargs="+", choices=METHODS[:-1], default=METHODS[:-1])
+    parser.add_argument("--sets", nargs="+", default=[""], help="only those whose names begin so")
     parser.add_argument("--embeddings", action="store_true", help="also retrieve with local embeddings")
-    parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings between runs")
+    parser.add_argument("--cache", default=":memory:", help="a file that keeps the embeddings between runs")
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
-    paths = sorted(options.data.glob("*.json*")) if options.data.is_dir() else [options.data]
-    if not paths or not paths[0].exists():
-        parser.error(f"there is no .json or .jsonl file at {options.data}")
+    if not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder")
 
     logger.addFilter(lambda record: "not yet summarised" not in record.getMessage())  # true of every question
-    embeddings = CachedEmbeddings(options.cache) if options.embeddings else None
-    results = {}
-    for path in paths:
-        conversations = load(path)
-        title = f"{path.stem}: {sum(len(each.questions) for each in conversations)} questions"
-        print(f"\n{title} on {len(conversations)} conversations")
-        print(" " * 24 + "".join(f"{budget:>8,}" for budget in options.budgets))
-        for conversation in conversations if embeddings else ():
-            embeddings.prepare(conversation)
-        rows = results[title] = {}
-        for method in [*options.methods, *([WITH_EMBEDDINGS] if embeddings else [])]:
-            rows[method] = [
-                evidence_recall(conversations, method, each, embeddings) for each in options.budgets
-            ]
-            print(f"{method:24}" + "".join(f"{score:>7.1f}%" for score in rows[method]), flush=True)
+    cache_local_models(options.cache)
+    methods = METHODS if options.embeddings else METHODS[:-1]
+    sets = {
+        name: each for name, each in load_sets(options.data).items() if name.startswith(tuple(options.sets))
+    }
+    results = defaultdict(dict)
+    for name, conversations in sets.items():
+        if not options.plot:
+            for method in methods[METHODS.index("retrieve") :]:
+                print(f"{name:20}{method:23}{report(conversations, method)}", flush=True)
+        elif not conversations[-1].sessions:
+            for method in methods:
+                row = results[name][method] = [
+                    evidence_recall(conversations, method, each) for each in BUDGETS
+                ]
+                print(f"{name:20}{method:23}" + " / ".join(f"{score:.1f}" for score in row), flush=True)
     if options.plot:
-        plot(results, options.budgets, options.plot)
+        plot(results, BUDGETS, options.plot)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,33 @@
-"""Conversations with labelled evidence, read from LoCoMo's JSON or from JSON Lines."""
+"""Histories with labelled evidence: read from LoCoMo's JSON or JSON Lines, or planted in those."""
 
 import json
+import random
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 
 UNANSWERABLE = 5  # LoCoMo's category of questions that the conversation doesn't answer
+OWN_SETS = Path(__file__).with_name("recall_sets")  # model-written and model-labelled
+FILES = {
+    "LoCoMo": "locomo-first5.json",
+    "Long turns": "long-turns.jsonl",
+    "Chinese": "chinese.jsonl",
+    "Person": "person.jsonl",
+    "Preferences": "preferences.jsonl",
+    "Life, Chinese": "life-zh.jsonl",
+}
+HOSTS = {"en": "Person", "zh": "Life, Chinese"}  # the histories in which statements are planted
+PLANTED = 10  # in one history
 
 
 @dataclass
 class Conversation:
     messages: list  # dicts as create_history takes them
     questions: list  # (text, positions of the evidence in messages)
+    sessions: list | None = None  # each message's session, if there are several
+    fitted: bool = False  # the weights were fitted on it
 
 
 def load(path):
@@ -21,6 +37,70 @@ def load(path):
     return [_from_locomo(sample) for sample in json.loads(text)]
 
 
+def load_sets(folder):
+    """All sets by name. A question with no evidence needs no memory.
+
+    The weights are fitted on the first half of each file's histories, and on our own sets.
+    """
+    sets = {name: load(folder / file) for name, file in FILES.items()}
+    for name, histories in sets.items():
+        # Person has two histories for each of LoCoMo's, and both must fall on the same side.
+        for history in histories[: 6 if name == "Person" else (len(histories) + 1) // 2]:
+            history.fitted = True
+    for language, host in HOSTS.items():
+        for source, hosts, label in (
+            (folder, [replace(each, fitted=False) for each in sets[host]], ""),
+            (OWN_SETS, [each for each in sets[host] if each.fitted], "Own: "),
+        ):
+            for path in sorted(source / f"{kind}.json" for kind in ("changed", "liked", "unrelated")):
+                if path.exists():
+                    cases = [each for each in json.loads(path.read_bytes()) if each["lang"] == language]
+                    make = _asked if path.stem == "unrelated" else _planted
+                    name = f"{label}{path.stem.capitalize()}, {language}"
+                    sets[name] = [make(each, cases, seed) for seed, each in enumerate(hosts)]
+    sets["Own: Answers"] = [_about_answers(each) for each in sets["Long turns"] + sets["Person"][::2]]
+    return sets
+
+
+def _asked(host, cases, seed):
+    return replace(host, questions=[(case["text"], set()) for case in cases])
+
+
+def _planted(host, cases, seed):
+    """Each `old` in the first third of the history, and each `new` in the second half, among other talk."""
+    chance = random.Random(seed)
+    cases = chance.sample(cases, min(len(cases), PLANTED))
+    turns = [at for at, message in enumerate(host.messages) if message["type"] == "human"]
+    places = [(chance.choice(turns[: len(turns) // 3]), each["old"]) for each in cases if "old" in each]
+    places += [(chance.choice(turns[len(turns) // 2 :]), each["new"]) for each in cases]
+    messages, sessions = list(host.messages), list(host.sessions)
+    for at, text in sorted(places, reverse=True):
+        reply = {"type": "ai", "name": None, "content": "I see." if text.isascii() else "好的。"}
+        messages[at:at] = [messages[at] | {"content": text}, messages[at] | reply]
+        sessions[at:at] = [sessions[at]] * 2
+    positions = {message["content"]: at for at, message in enumerate(messages)}
+    questions = [(each["question"], {positions[each["new"]]}) for each in cases]
+    return replace(host, messages=messages, sessions=sessions, questions=questions)
+
+
+def _about_answers(host):
+    """Questions made by rule about the assistant's long answers, from three words that few messages have."""
+    forms = ("What did you tell me about {}?", "You explained {}. How?", "What was that about {}?", "{}")
+    words = [re.findall(r"\b[a-z]{5,}\b", message["content"].lower()) for message in host.messages]
+    spread = Counter(word for each in words for word in set(each))
+    answers = [
+        at
+        for at, each in enumerate(host.messages)
+        if each["type"] == "ai" and 800 < len(each["content"]) < 5000
+    ]
+    questions = []
+    for number, at in enumerate(random.Random(0).sample(answers, min(len(answers), 12))):
+        counts = Counter(words[at])
+        subject = sorted(counts, key=lambda word: -counts[word] / (spread[word] + 5))[:3]
+        questions.append((forms[number % len(forms)].format(" ".join(subject)), {at}))
+    return replace(host, questions=questions)
+
+
 def _from_line(sample):
     positions = {turn["id"]: position for position, turn in enumerate(sample["turns"])}
     messages = [
@@ -28,7 +108,8 @@ def _from_line(sample):
         for turn in sample["turns"]
     ]
     questions = [(q["text"], {positions[id] for id in q["evidence"]}) for q in sample["questions"]]
-    return Conversation(messages, questions)
+    sessions = [str(turn["conversation"]) for turn in sample["turns"] if "conversation" in turn]
+    return Conversation(messages, questions, sessions or None)
 
 
 def _from_locomo(sample):

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable, Iterable
 from datetime import date, timedelta
+from itertools import islice
+from typing import NamedTuple
 
 Period = tuple[date, date]  # the first and the last day
 _Reader = Callable[..., Iterable[Period]]
 
+MOST_MATCHES = 6  # of one form
 MOST_YEARS = 10  # a date without a year stands for that date in each of the last so many
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -53,26 +56,28 @@ _LAST_TIME = re.compile(
 )
 
 
-def names_last_time(question: str) -> bool:
-    """Whether it points to the conversation before this one."""
-    return _LAST_TIME.search(question.lower()) is not None
+class Times(NamedTuple):
+    periods: list[Period]
+    last_time: bool  # the conversation before this one
+    rest: str  # the question without the words for these
 
 
-def named_periods(question: str, today: date, looks_back: bool = True) -> list[Period]:
-    """The periods in a question.
+def named_times(question: str, today: date, looks_back: bool = True) -> Times:
+    """The times that a question names.
 
     "Today" or "on Friday" may as well be about a plan, so they count only if the question `looks_back`.
     """
-    question, periods = question.lower(), list[Period]()
+    rest, last_times = _LAST_TIME.subn(" ", question.lower())
+    periods: list[Period] = []
     for pattern, read, is_past in _RULES:
-        for match in pattern.finditer(question) if is_past or looks_back else ():
+        for match in islice(pattern.finditer(rest), MOST_MATCHES) if is_past or looks_back else ():
             try:
                 periods += read(today, *match.groups())
             except (ValueError, OverflowError):  # it only looks like a date
                 continue
             # The rules go from long forms to short, and the "May" of "8 May" must not be read again.
-            question = question.replace(match[0], " ")
-    return list(dict.fromkeys(periods))
+            rest = rest[: match.start()] + " " * len(match[0]) + rest[match.end() :]
+    return Times(list(dict.fromkeys(periods)), bool(last_times), rest)
 
 
 def _number(text: str) -> float:
@@ -189,8 +194,8 @@ _RULES: list[tuple[re.Pattern[str], _Reader, bool]] = [
             (r"(?<!\d)(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?(?!\d)", _calendar, True),
             (r"(?<![\d.])(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?!\d)", _either_order, True),
             (
-                rf"\b(?:(in|of|during|since|last|this|early|late|mid)[ -])?(?:{_DAY} (?:of )?)?({_MONTH})\b\.?"
-                rf"(?: (?:the )?{_DAY})?(?:,? ?(?:of )?({_YEAR})\b)?",
+                rf"\b(?:(in|of|during|since|last|this|early|late|mid)[ -])?(?:{_DAY} (?:of )?)?"
+                rf"({_MONTH})\b\.?(?: (?:the )?{_DAY})?(?:,? ?(?:of )?({_YEAR})\b)?",
                 _month_in_words,
                 True,
             ),

@@ -1,9 +1,11 @@
 """Old text that recall or search found."""
 
 from dataclasses import dataclass
+from itertools import accumulate
+from unicodedata import east_asian_width
 
 OUTDATED = "outdated, since replaced"
-TITLE_CHARACTERS = 40  # each day of each session spends them
+TITLE_CHARACTERS = 40  # each day of each session spends them; a wide one counts as three
 
 
 @dataclass(frozen=True)
@@ -41,4 +43,6 @@ class Excerpt:
 def short_title(excerpt: Excerpt) -> str:
     """The session's title on one line, in quotation marks."""
     title = " ".join(excerpt.title[: 4 * TITLE_CHARACTERS].replace('"', "'").split())
-    return f'"{title[:TITLE_CHARACTERS]}{"…" * (len(title) > TITLE_CHARACTERS)}"'
+    widths = accumulate(3 if east_asian_width(each) in "WF" else 1 for each in title)
+    length = sum(width <= TITLE_CHARACTERS for width in widths) if not title.isascii() else TITLE_CHARACTERS
+    return f'"{title[:length]}{"…" * (len(title) > length)}"'

@@ -6,10 +6,10 @@ from datetime import date, datetime
 from itertools import accumulate, chain, groupby, takewhile
 
 from longtalk.util.recall.blocks import Passage
-from longtalk.util.recall.corpus import Corpus
-from longtalk.util.recall.excerpt import OUTDATED, Excerpt, short_title
+from longtalk.util.recall.excerpt import OUTDATED, TITLE_CHARACTERS, Excerpt, short_title
 from longtalk.util.recall.index import utc_minute
-from longtalk.util.recall.passages import rough_tokens
+from longtalk.util.recall.passages import passages_of_pages, place_of, rough_tokens
+from longtalk.util.recall.query import Query
 from longtalk.util.recall.ranking import Ranking
 from longtalk.util.recall.searchable import searchable_text
 from longtalk.util.recall.snippets import snippet
@@ -23,25 +23,24 @@ LABEL_TOKENS = 4  # about what a speaker and a share of a date take
 _SPEAKERS = {"human": "user", "ai": "assistant"}
 
 
-def fit(
-    corpus: Corpus, ranking: Ranking, terms: Collection[str], tokens: int, count: Callable[[str], int]
-) -> list[Excerpt]:
+def fit(ranking: Ranking, tokens: int, count: Callable[[str], int]) -> list[Excerpt]:
     """Quote the best messages that fit: whole if they can be, or else their best passages."""
+    corpus, query, clipped = ranking.matching.corpus, ranking.matching.query, ranking.matching.clipped
     likely = bisect_right(list(accumulate(size + LABEL_TOKENS for size in ranking.sizes)), tokens)
     records = corpus.records(ranking.messages[:likely])
-    best = takewhile(records.__contains__, ranking.messages)
+    best = takewhile(lambda each: each in records and each not in clipped, ranking.messages)
     block = _Block(
         [corpus.excerpt(each, records[each], searchable_text(records[each])) for each in best], tokens, count
     )
 
     misfits = 0
     for place in range(len(block.quotes), len(ranking.messages)):
-        message, may_fit = ranking.messages[place], block.may_fit(ranking.sizes[place])
-        is_first = not block.quotes
+        message, is_first = ranking.messages[place], not block.quotes
+        may_fit = block.may_fit(ranking.sizes[place]) and message not in clipped
         passages = [each for each in ranking.good_passages(place) if is_first or block.may_fit(each.tokens)]
         if (may_fit or passages) and (record := corpus.records([message]).get(message)):
             text = searchable_text(record)
-            forms = chain([text] if may_fit else [], _shorter(text, passages, terms, at_any_cost=is_first))
+            forms = chain([text] if may_fit else [], _shorter(text, passages, query, at_any_cost=is_first))
             if any(block.add(corpus.excerpt(message, record, form)) for form in forms):
                 continue
         if (misfits := misfits + 1) == MOST_MISFITS:
@@ -49,25 +48,29 @@ def fit(
     return block.finish()
 
 
-def _shorter(text: str, passages: list[Passage], terms: Collection[str], at_any_cost: bool) -> Iterator[str]:
+def _shorter(text: str, passages: list[Passage], query: Query, at_any_cost: bool) -> Iterator[str]:
     """Ever smaller parts of a message. In a tiny room, a few lines of the best one beat nothing."""
-    number = len(passages)
+    spans = [*passages_of_pages(text, query.pages), *((each.start, each.end) for each in passages)]
+    number = len(spans)
     while number:
-        yield _parts(text, [(passage.start, passage.end) for passage in passages[:number]])
-        number //= 2
-    if passages and at_any_cost:
-        offset, best = passages[0].start, text[passages[0].start : passages[0].end]
+        yield _parts(text, spans[:number])
+        number = number * 2 // 3
+    if spans and at_any_cost:
+        offset, best = spans[0][0], text[slice(*spans[0])]
         width = len(best)
         while (width := width * 2 // 3) >= SHORTEST_SNIPPET:
-            start, end = snippet(best, terms, width)
+            start, end = snippet(best, query.weights, width)
             yield _parts(text, [(offset + start, offset + end)])
 
 
 def _parts(text: str, spans: list[tuple[int, int]]) -> str:
+    """The spans, with a mark at each cut. In a document, the mark tells where the text goes on."""
     quoted, reached = "", 0
     for start, end in sorted(spans):
-        quoted += ("[…]" if start > reached else "") + text[start:end]
-        reached = end
+        if start > reached:
+            quoted += f"[… {place}] " if (place := place_of(text, start)) else "[…]"
+        quoted += text[max(start, reached) : end]
+        reached = max(reached, end)
     return quoted + ("[…]" if reached < len(text) else "")
 
 
@@ -135,7 +138,9 @@ def _source(excerpt: Excerpt) -> tuple[str, date]:
 def _source_line(excerpt: Excerpt, is_across: bool = False) -> str:
     _, day = _source(excerpt)
     if excerpt.elsewhere:
-        return f"[{day} {short_title(excerpt)}]\n" if excerpt.title else f"[{day}]\n"
+        # A chat with no title goes by its first message, which may be the very one that is quoted.
+        is_repeat = len(excerpt.title) > 10 and excerpt.text.startswith(excerpt.title[:TITLE_CHARACTERS])
+        return f"[{day} {short_title(excerpt)}]\n" if excerpt.title and not is_repeat else f"[{day}]\n"
     return f"[{day}, this conversation]\n" if is_across else f"[{day}]\n"
 
 

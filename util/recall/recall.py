@@ -9,15 +9,18 @@ import numpy as np
 from longtalk.util.log.names import session_key
 from longtalk.util.log.protocol import Log
 from longtalk.util.log.state import State
-from longtalk.util.recall.corpus import NO_END, Corpus, MessageId, Selection
+from longtalk.util.recall.corpus import NO_END, Corpus, Floats, MessageId, Selection
 from longtalk.util.recall.excerpt import Excerpt
+from longtalk.util.recall.gate import allowed_tokens, chance_of_need
 from longtalk.util.recall.loaded import Session, current_index
+from longtalk.util.recall.matching import Matching, Middles
 from longtalk.util.recall.query import Query
 from longtalk.util.recall.quoting import fit
-from longtalk.util.recall.ranking import named_speakers, rank
+from longtalk.util.recall.ranking import Ranking
 from longtalk.util.recall.search import search
 from longtalk.util.recall.searchable import searchable_text
 from longtalk.util.recall.vectors import Meaning
+from longtalk.util.recall.wording import is_small_talk
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
@@ -46,7 +49,7 @@ class Recall:
     ) -> None:
         self._log, self.across, self._allow = log, across, allow
         self._selection = Selection(own=log.key, excluded=excluded, outdated=outdated)
-        self._meaning = None if embeddings is None else Meaning(embeddings)
+        self._embeddings = embeddings
 
     def excerpts(
         self,
@@ -56,22 +59,38 @@ class Recall:
         before: int,
         tokens: int,
         count: Callable[[str], int],
-        also: Collection[int] = (),
+        most: int = 0,
+        middles: Middles | None = None,
     ) -> list[Excerpt]:
-        """Excerpts which `render` quotes in at most `tokens`, best first.
+        """Excerpts for a question, best first: as many as it is likely to need.
 
-        Of the turn's own session only the messages with ids below `before` count, and those in `also`.
-        `previous` is the turn before, which is searched for too if the question is a short follow-up.
+        Args:
+            question: The user's message.
+            previous: The turn before, which is searched for too if the question is a short follow-up.
+            before: Of the turn's own session, only the messages with ids below this count, and the `middles`.
+            tokens: The most that `render` may make of them, by `count`.
+            count: Counts the tokens of a text.
+            most: A higher limit, for a question that surely needs memory.
+            middles: What the window leaves out of the messages that it holds clipped.
         """
-        if tokens <= 0 or not (corpus := self._corpus(replace(self._selection, before=before, also=also))):
+        if tokens <= 0 or is_small_talk(question):
             return []
-        asked = Query.of(question, previous)
-        corpus.load(asked.weights)
-        speakers = named_speakers(corpus, asked)
-        query = asked.without(speakers)
-        meaning = self._meaning.scores(corpus, query.text) if self._meaning else None
-        ranking = rank(corpus, query, speakers, meaning, tokens)
-        return fit(corpus, ranking, query.weights, tokens, count) if ranking else []
+        if (matching := self.matching(question, previous, before, middles)) is None:
+            return []
+        room = allowed_tokens(chance_of_need(matching), tokens, max(most, tokens))
+        return fit(Ranking(matching, room), room, count) if room else []
+
+    def matching(
+        self, question: str, previous: str = "", before: int = NO_END, middles: Middles | None = None
+    ) -> Matching | None:
+        """How the messages match a question; None if there are none. The arguments are as for `excerpts`."""
+        if not (corpus := self._corpus(replace(self._selection, before=before, also=middles or ()))):
+            return None
+
+        def nearness(text: str) -> Floats | None:
+            return None if self._embeddings is None else Meaning(self._embeddings, corpus, text).scores()
+
+        return Matching(corpus, Query.of(question, previous), nearness, middles or {})
 
     def search(self, query: str, limit: int, before: int = NO_END) -> list[Excerpt]:
         """Messages and titles with the query's words, best first. `before` is as for `excerpts`."""
@@ -100,8 +119,8 @@ class Recall:
             ModelError: The embeddings failed. Words were indexed all the same.
         """
         corpus = self._corpus(self._selection, afresh=True)
-        if corpus and self._meaning:
-            self._meaning.embed_all(corpus)
+        if corpus and self._embeddings is not None:
+            Meaning(self._embeddings, corpus).embed_all()
 
     def _corpus(self, selection: Selection, afresh: bool = False) -> Corpus:
         log = self._log

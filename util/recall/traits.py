@@ -67,12 +67,15 @@ def traits_of(text: str) -> int:
 
 
 def is_foreign(text: str) -> bool:
-    """Whether a text is mostly in another script, or runs on without any of the commonest English words."""
+    """Whether a text is in another script, or runs on without any of the commonest English words."""
+    words = _LATIN_WORD.findall(text[:400].lower())
+    return is_other_script(text) or (len(words) >= _WORDS_TO_TELL and _ENGLISH.isdisjoint(words))
+
+
+def is_other_script(text: str) -> bool:
+    """Whether a text is mostly not in Latin letters."""
     text = text[:400].lower()
-    words = _LATIN_WORD.findall(text)
-    if not text.isascii() and len(_OTHER_LETTER.findall(text)) > len(words):
-        return True
-    return len(words) >= _WORDS_TO_TELL and _ENGLISH.isdisjoint(words)
+    return not text.isascii() and len(_OTHER_LETTER.findall(text)) > len(_LATIN_WORD.findall(text))
 
 
 def fingerprint(text: str) -> int:

@@ -20,8 +20,10 @@ from longtalk.util.recall import index_rows
 from longtalk.util.recall.background import Background
 from longtalk.util.recall.corpus import Corpus, Flags, Floats, Integers, run_bounds
 from longtalk.util.recall.embedder import Embedder, EmbeddingError, Packed
+from longtalk.util.recall.embeddings import LocalEmbeddings
 from longtalk.util.recall.index_rows import Block, with_index
 from longtalk.util.recall.loaded import Session, Vectors
+from longtalk.util.recall.traits import Trait, is_other_script
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
@@ -29,18 +31,26 @@ if TYPE_CHECKING:
 WAIT_SECONDS = 0.2  # for a backlog, from the start of a recall
 LEAST_WAIT_SECONDS = 0.05  # after the question's own embedding, however long that took
 BATCH = 32
+FOREIGN_SHARE = 0.1  # of the user's messages; fewer may be code, logs or lists of names
 SAME_MODEL = 0.995  # the cosine of two vectors for the probe
 
 _background = Background()
 
 
 class Meaning:
-    """How near in meaning passages are to a question. `wanted` flags those that are worth embedding."""
+    """How near in meaning the passages of a corpus are to a question."""
 
-    def __init__(self, embeddings: "Embeddings") -> None:
+    def __init__(self, embeddings: "Embeddings", corpus: Corpus, question: str = "") -> None:
+        self._corpus, self._question = corpus, question
+        self._wanted: Flags | None = None  # the passages that are worth embedding, unless all are
+        if isinstance(embeddings, LocalEmbeddings):
+            embeddings = embeddings.pick(_is_multilingual(corpus, question))
+            # Long answers and tools' results are most of a history, and words find them about as well.
+            lengths = np.diff(corpus.starts)
+            self._wanted = (corpus.of_passages("from_user") > 0) | np.repeat(lengths == 1, lengths)
         self._embedder = Embedder(embeddings)
 
-    def scores(self, corpus: Corpus, question: str, wanted: Flags | None = None) -> Floats | None:
+    def scores(self) -> Floats | None:
         """For each passage, how far it is from the usual similarity (0) to identity (1).
 
         One that has no vector yet gets 0. None if none has one, or if the model fails.
@@ -48,16 +58,16 @@ class Meaning:
         similarities = None
         if not self._embedder.is_paused:
             with suppress(EmbeddingError):
-                similarities = self._similarities(corpus, question, wanted)
+                similarities = self._similarities(self._corpus, self._question, self._wanted)
         self._embedder.tell_of_failure()
         if similarities is None or not len(known := similarities[~np.isnan(similarities)]):
             return None
         usual = float(known.mean())
         return np.nan_to_num((similarities - usual) / max(1 - usual, 1e-3), copy=False)
 
-    def embed_all(self, corpus: Corpus, wanted: Flags | None = None) -> None:
+    def embed_all(self) -> None:
         """Embed the backlog now, with progress. Raises ModelError if the model fails."""
-        for done, total in self._backlog(corpus, wanted):
+        for done, total in self._backlog(self._corpus, self._wanted):
             if total > BATCH:
                 report_progress("Embedding messages", done, total)
 
@@ -68,10 +78,12 @@ class Meaning:
         if vectors is None or len(_missing(corpus, vectors, wanted)):
             subject = id(corpus.loaded), id(embedder.embeddings)
             thread = _background.start(subject, self._quietly(copy(corpus), wanted))
-        asked = embedder.question(question) if embedder.is_ready else None
-        # Only the turn that starts on a backlog waits. Mostly that is the last turn's two messages.
-        if thread:
-            thread.join(max(deadline - time.monotonic(), LEAST_WAIT_SECONDS))
+        try:
+            asked = embedder.question(question) if embedder.is_ready else None
+        finally:
+            # Only the turn that starts on a backlog waits. Mostly that is the last turn's two messages.
+            if thread:
+                thread.join(max(deadline - time.monotonic(), LEAST_WAIT_SECONDS))
         if (vectors := self._known_vectors(corpus)) is None:
             return None
         asked = embedder.question(question) if asked is None else asked
@@ -152,6 +164,13 @@ class _Model:
             execute("INSERT INTO longtalk_index_models VALUES (?, ?, ?) ON CONFLICT DO NOTHING", *model)
             for session, block in blocks:
                 index_rows.add_block(execute, session.id, stored_as, block)
+
+
+def _is_multilingual(corpus: Corpus, question: str) -> bool:
+    """One model serves the whole history, so that a question finds what was said in another language."""
+    traits = corpus.of_messages("traits")[corpus.of_messages("from_user") > 0]
+    is_foreign = traits & Trait.FOREIGN.value > 0
+    return is_other_script(question) or bool(is_foreign.sum() > FOREIGN_SHARE * len(traits))
 
 
 def _missing(corpus: Corpus, vectors: Vectors, wanted: Flags | None) -> Integers:

@@ -11,7 +11,7 @@ from longtalk.util.log.reading import advance
 from longtalk.util.log.records import Record, now
 from longtalk.util.log.state import Workaround, within
 from longtalk.util.recall.excerpt import Excerpt
-from longtalk.util.window.clip import Clipper, shortened
+from longtalk.util.window.clip import Clipper, clipped_middles, shortened
 from longtalk.util.window.context import CLIPPED, beginning
 from longtalk.util.window.cut import Cutter, last_turn
 from longtalk.util.window.options import Options
@@ -126,13 +126,14 @@ class WindowBuilder:
         window = window or cutter.jump(records, self._shrunk, allowance, self._keeps_previous(records))
         return self._accounted(window, cutter, total, start=window.first_id or self._start)
 
-    def recall_tokens(self, window: Window) -> int:
-        """How many tokens of excerpts the window has room for."""
-        has_more = window.absent or self.options.scope == "user"
-        if "excerpts" in self._workaround.without or not (has_more and window.sent):
-            return 0
+    def recall_tokens(self, window: Window, sure: bool = False) -> int:
+        """How many tokens of excerpts the window has room for. If they are `sure` to be needed, more."""
         shares = self.options.shares
-        most = shares.largest_recall if shares.recall_first else shares.recall_tokens(self.room)
+        if "excerpts" in self._workaround.without or not (shares.largest_recall and window.sent):
+            return 0
+        if not (window.absent or self.options.scope == "user" or clipped_middles(window.sent)):
+            return 0
+        most = shares.largest_recall if shares.recall_first else shares.recall_tokens(self.room, sure)
         return min(self.limit - window.tokens, most)
 
     def quoting(self, window: Window, block: str, excerpts: Sequence[Excerpt]) -> Window | None:

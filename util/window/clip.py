@@ -1,6 +1,7 @@
 """Making one message smaller: its head and tail stay, with a marker between them."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -31,6 +32,7 @@ SHARES = 3
 CHARS_PER_TOKEN = 8
 
 _BREAKS = ("\n", "。", ". ", " ")
+_MARKER = re.compile(r"\n\[… clipped: .*\n")
 
 
 class Shown(NamedTuple):
@@ -208,6 +210,16 @@ def notify_if_clipped(question: Shown) -> None:
             f"{lost} of the message's {len(given)} attachments were not sent: the window is too small, or "
             "the model can't read their kind. They are stored.",
         )
+
+
+def clipped_middles(shown: Sequence[Shown]) -> dict[int, tuple[int, int]]:
+    """For each clipped message up to the question: its id, and the characters that are left out."""
+    middles = {}
+    for each in shown[: question_index(shown) + 1]:
+        text = text_of(each.message.content)
+        if (marker := _MARKER.search(text)) and len(text) < each.record.chars:
+            middles[each.record.id] = marker.start(), each.record.chars - len(text) + marker.end()
+    return middles
 
 
 def question_index(shown: Sequence[Shown]) -> int:

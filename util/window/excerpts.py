@@ -7,6 +7,7 @@ from longtalk.util.history.history import History
 from longtalk.util.log.records import text_of
 from longtalk.util.recall.excerpt import Excerpt
 from longtalk.util.window.build import UNSTORED_ID, WindowBuilder
+from longtalk.util.window.clip import clipped_middles
 from longtalk.util.window.options import Options
 from longtalk.util.window.window import Window
 
@@ -41,16 +42,18 @@ def with_excerpts(
 
     if earlier and (quoted := quoting(earlier)):
         return quoted, earlier
-    question, tokens = window.turn[0], builder.recall_tokens(window)
+    question, recalls_own = window.turn[0], builder.options.shares.recalls_own
     previous = history.last_turn(None if question.record.id == UNSTORED_ID else question.record.id)
     # A caller's counter need not add up, so the result is measured, and tried once more with less.
-    for allowed in (tokens, tokens // 2):
+    for parts in (1, 2):
         excerpts = recall_for(history, builder.options).excerpts(
             text_of(question.message.content),
             previous="\n".join(each.text for each in previous if each.role != "tool"),
-            before=window.first_id if builder.options.shares.recalls_own else 0,
-            tokens=allowed,
+            before=window.first_id if recalls_own else 0,
+            tokens=builder.recall_tokens(window) // parts,
+            most=builder.recall_tokens(window, sure=True) // parts,
             count=builder.meter.count_text,
+            middles=clipped_middles(window.sent),
         )
         if not excerpts:
             break

@@ -8,6 +8,8 @@ Strategy = Literal["trim", "summarize", "retrieve", "auto"]
 
 SUMMARY_SHARE = 0.15
 LARGEST_SUMMARY = 1200
+# For a question that surely needs memory. Beyond its share, recall takes only what the window leaves free.
+SURE_RECALL_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,9 @@ class Shares:
     def summary_tokens(self, room: int) -> int:
         return min(int(room * SUMMARY_SHARE), LARGEST_SUMMARY) if self.summarises else 0
 
-    def recall_tokens(self, room: int) -> int:
-        return min(int(room * self.recall_share), self.largest_recall)
+    def recall_tokens(self, room: int, sure: bool = False) -> int:
+        share = max(self.recall_share, SURE_RECALL_SHARE) if sure else self.recall_share
+        return min(int(room * share), self.largest_recall)
 
 
 STRATEGIES: dict[Strategy, Shares] = {

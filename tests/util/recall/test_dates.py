@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longtalk.util.recall.dates import named_periods, names_last_time
+from longtalk.util.recall.dates import named_times
 
 FRIDAY = date(2026, 6, 12)
 
 
 def read(words, **options):
     """The periods of this year and the last, as "05-01" or "05-01 05-31", with the year if it is the last."""
-    periods = [each for each in named_periods(words, FRIDAY, **options) if each[1].year >= 2025]
+    periods = [each for each in named_times(words, FRIDAY, **options).periods if each[1].year >= 2025]
     days = (" ".join(dict.fromkeys(str(day).removeprefix("2026-") for day in each)) for each in periods)
     return ", ".join(days)
 
@@ -47,7 +47,7 @@ def read(words, **options):
 def test_everyday_expressions_of_time(expressions, days):
     for words in expressions.split("|"):
         if days is None:
-            [(first, last)] = named_periods(words, FRIDAY)
+            [(first, last)] = named_times(words, FRIDAY).periods
             assert first < date(2026, 5, 29) < last < FRIDAY
         else:
             assert read(words) == days, words
@@ -59,10 +59,9 @@ def test_the_present_counts_only_in_a_question_about_the_past(plan):
 
 
 def test_last_time_is_the_conversation_before():
-    assert all(
-        map(names_last_time, ["What did we discuss last time?", "Where did we leave off?", "上次聊了啥"])
-    )
-    assert not names_last_time("When was the last time I ran?")
+    for question in ("What did we discuss last time?", "Where did we leave off?", "上次聊了啥"):
+        assert named_times(question, FRIDAY).last_time
+    assert not named_times("When was the last time I ran?", FRIDAY).last_time
 
 
 PIECES = "last 0 99 9999 十 十十 半 几 年 月 号 天 前 上 周 may of days ago the - / summer 〇〇〇〇 ٣"
@@ -70,4 +69,4 @@ PIECES = "last 0 99 9999 十 十十 半 几 年 月 号 天 前 上 周 may of d
 
 @given(st.lists(st.sampled_from([*PIECES.split(), " "])).map("".join))
 def test_any_text_gives_periods_that_run_forwards(text):
-    assert all(first <= last for first, last in named_periods(text, FRIDAY))
+    assert all(first <= last for first, last in named_times(text, FRIDAY).periods)

@@ -1,0 +1,124 @@
+"""The messages that are worth scoring for a question, and the signals by which they are scored."""
+
+import numpy as np
+
+from longtalk.util.recall.bm25 import Words, rarity
+from longtalk.util.recall.corpus import Flags, Floats, Integers
+from longtalk.util.recall.matching import Matching, scaled
+from longtalk.util.recall.query import term_weight
+from longtalk.util.recall.terms import ends, keywords
+from longtalk.util.recall.traits import Trait
+
+SEEDS, SEED_REACH = 120, 4  # only the best matches and their neighbours are scored in full
+OTHERS = 60  # and this many of each other kind: the second hop's, news and tastes
+NEARBY, TOPIC = 2, 8
+HOP_FROM, HOP_TERMS = 2, 8  # the second hop looks for so many rare terms of so many of the best matches
+WEAKEST_HOP = 1.0  # a BM25 below this, from common words alone, is not scaled up
+BRIEF_TOKENS = 60
+SIZE_PRIOR = 10  # tokens added to each size, or "Yes!" would be the best buy
+PASSAGES_TOKENS = 400  # about what is quoted of a message that can't come whole
+
+RELEVANCE = ("match", "meaning", "nearby", "topic", "hop", "date", "after", "taste", "news")
+"""The signals that tie a message to the question. The others only say what kind of message it is."""
+
+
+def signals_of(matching: Matching, room: int) -> tuple[Integers, dict[str, Floats | Flags]]:
+    """Return messages, and each signal's value for each. docs/recall.md has a table of the signals."""
+    corpus, wording, match = matching.corpus, matching.query.wording, matching.messages
+    asks, is_speaker, (dated, after) = matching.has(Trait.ASKS), matching.is_speaker, matching.dated
+    about_now = (wording.own or wording.first_person) and not (wording.looks_back or wording.wants_advice)
+
+    leads = _best(matching, match * np.where(is_speaker, 1, 0.6) * np.where(asks, 0.7, 1), HOP_FROM)
+    hop = _second_hop(matching, leads)
+    is_brief = matching.is_user & (matching.sizes <= BRIEF_TOKENS)
+    taste = matching.is_user & matching.has(Trait.PREFERS) & wording.wants_advice
+    news = is_brief & ~asks & matching.has(Trait.CHANGES) & about_now
+    news &= matching.minutes >= matching.minutes[leads].min(initial=2**32)
+
+    is_timely = dated | after
+    seeds = _best(matching, np.where((match > 0) | is_timely, match + is_timely + is_speaker / 4, 0), SEEDS)
+    reached = (seeds[:, None] + np.arange(-SEED_REACH, SEED_REACH + 1)).clip(0, len(match) - 1)
+    others = (hop, news / (matching.sizes + 1), (taste & is_brief) * (1 + match))
+    chosen = np.unique(np.concatenate([reached.ravel(), *(_best(matching, each, OTHERS) for each in others)]))
+    if not len(chosen):
+        return chosen, {}
+
+    first, end = (
+        matching.sittings.searchsorted(matching.sittings[chosen], side) for side in ("left", "right")
+    )
+
+    def around(reach: int) -> Floats:
+        starts, stops = np.maximum(chosen - reach, first), np.minimum(chosen + reach + 1, end)
+        return scaled(matching.words.of_spans(corpus.starts[starts], corpus.starts[stops]))
+
+    sizes = np.where(matching.sizes[chosen] > room, min(PASSAGES_TOKENS, room), matching.sizes[chosen])
+    speaker, states = is_speaker[chosen], ~asks[chosen]
+    usual = float(np.median(sizes[speaker] if speaker.any() else sizes))
+    told = (matching.is_user[chosen] & states) / (1 + (sizes / (BRIEF_TOKENS / 2)) ** 4)
+    signals: dict[str, Floats | Flags] = {
+        "match": corpus.best_of_messages(matching.by_words)[chosen],
+        "coverage": corpus.best_of_messages(matching.words.coverage)[chosen].clip(max=1),
+        "nearby": around(NEARBY),
+        "topic": around(TOPIC),
+        "answer": match[chosen - 1] * (asks[chosen - 1] & (chosen > first)),
+        "hop": hop[chosen],
+        "speaker": speaker,
+        "addressed": match[chosen]
+        * ~matching.is_user[chosen]
+        * (wording.to_assistant and not matching.named),
+        "unrivalled": (match[chosen] - (match * is_speaker).max()).clip(min=0) * (not wording.to_assistant),
+        "date": dated[chosen],
+        "after": after[chosen],
+        "taste": taste[chosen],
+        "news": news[chosen],
+        "brief": told * (about_now or wording.wants_advice),
+        "statement": states,
+        "early": 2 / (2 + chosen - first),
+        "size": np.log(sizes + SIZE_PRIOR),
+        "small": np.log((usual / sizes.clip(min=1)).clip(min=1)),
+    }
+    if matching.meaning is not None:
+        signals["meaning"] = corpus.best_of_messages(matching.meaning)[chosen]
+    return chosen, signals
+
+
+def once_each(matching: Matching, messages: Integers) -> Integers:
+    """The places in `messages` of those that no earlier one repeats."""
+    corpus = matching.corpus
+    prints = corpus.of_passages("fingerprint")
+    first, end = corpus.starts[messages], corpus.starts[messages + 1]
+    keys = prints[first] << 30 ^ prints[end - 1] << 12 ^ corpus.of_messages("speaker", messages)
+    for place in np.flatnonzero(end - first > 2).tolist():
+        keys[place] += prints[first[place] : end[place]].sum()
+    return np.sort(np.unique(keys * 2 + matching.is_user[messages], return_index=True)[1])
+
+
+def _best(matching: Matching, promise: Floats, count: int) -> Integers:
+    """The most promising messages, the best first and of equals the later. Repeats can't crowd others out."""
+    found, pool = np.flatnonzero(promise), 4 * count
+    while True:
+        values = promise[found]
+        best = found[values >= np.partition(values, -pool)[-pool]] if len(found) > pool else found
+        best = best[np.argsort(promise[best], kind="stable")[::-1][:pool]]
+        best = best[once_each(matching, best)]
+        if len(best) >= count or len(found) <= pool:
+            return best[:count]
+        pool *= 8
+
+
+def _second_hop(matching: Matching, leads: Integers) -> Floats:
+    """How each message matches the rare terms of the best matches: the name of "my dentist", say."""
+    corpus, weights = matching.corpus, dict[str, float]()
+    parts = [matching.passages_of(lead) for lead in leads]
+    positions = [part.start + int(matching.passages[part].argmax()) for part in parts]
+    for lead, text in zip(leads, corpus.texts(positions), strict=True):
+        terms = [term for term in keywords(ends(text, each=200)) if term not in matching.query.weights]
+        corpus.load(terms)
+        shared = [term for term in terms if len(corpus.postings.get(term, ())) > 1]
+        for term in sorted(shared, key=lambda term: -rarity(corpus, term) * term_weight(term))[:HOP_TERMS]:
+            weights[term] = weights.get(term, 0) + term_weight(term) * matching.messages[lead] ** 2
+    scores = Words(corpus, weights).scores
+    scores[positions] = 0
+    hop = corpus.best_of_messages(scores / max(scores.max(), WEAKEST_HOP))
+    hop[leads] = scaled(matching.messages[leads])
+    return hop

@@ -1,0 +1,78 @@
+"""The weights of the ranker's and the gate's signals, by words alone and with meaning.
+
+tests/benchmarks/recall_fit.py writes this file.
+"""
+
+RANKER = {
+    "words": {
+        "match": 4.25,
+        "nearby": 2.6,
+        "topic": 2.31,
+        "answer": 1.89,
+        "hop": 2.04,
+        "speaker": 4.37,
+        "addressed": 2.46,
+        "unrivalled": 1.31,
+        "date": 4.95,
+        "after": 2.32,
+        "taste": 4.89,
+        "news": 2.09,
+        "brief": 3.44,
+        "statement": 0.62,
+        "early": 1.34,
+        "size": -2.21,
+        "small": 0.78,
+        "coverage": 3.27,
+    },
+    "meaning": {
+        "match": 1.57,
+        "nearby": 2.43,
+        "topic": 1.41,
+        "answer": 1.29,
+        "hop": 1.36,
+        "speaker": 4.44,
+        "addressed": 2.73,
+        "unrivalled": 0.4,
+        "date": 4.92,
+        "after": 1.41,
+        "taste": 4.2,
+        "news": 1.4,
+        "brief": 2.54,
+        "statement": 0.59,
+        "early": 1.53,
+        "size": -2.09,
+        "small": 1.05,
+        "coverage": 2.68,
+        "meaning": 5.79,
+    },
+}
+
+GATE = {
+    "words": {
+        "bias": -4.15,
+        "own": 2.66,
+        "first_person": 1.53,
+        "definite": 1.01,
+        "strength": 2.13,
+        "looks_back": 2.48,
+        "wants_advice": 4.27,
+        "to_assistant": 0.13,
+        "task": -1.63,
+        "dated": 1.33,
+        "coverage": 2.79,
+    },
+    "meaning": {
+        "bias": -4.8,
+        "own": 2.57,
+        "first_person": 1.35,
+        "definite": 1.18,
+        "strength": 1.35,
+        "looks_back": 2.54,
+        "wants_advice": 4.23,
+        "to_assistant": -0.01,
+        "task": -1.61,
+        "dated": 1.33,
+        "coverage": 2.54,
+        "nearest": 2.78,
+    },
+}
