@@ -1,14 +1,21 @@
 """What a release stored opens whole in every later one.
 
-version-1.zip holds one session, as a log and as a SQLite database. Never make it again: add version-2.zip.
+Never make one of these files again: add the next.
+
+- version-1.zip: one session that release 1 wrote, as a log and as a SQLite database.
+- version-1-users.zip: release 1's folders for three values of `user_id`.
+- version-2.zip: a named user's edited and erased session, with facts, as logs and as a SQLite database.
 """
 
+import sqlite3
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
+from longtalk import open_store
 from longtalk.util.backends import open_backend
 from longtalk.util.history import open_history
 from longtalk.util.log.state import State, Summary, Usage
@@ -47,12 +54,19 @@ STATE = State(
 )
 
 
-@pytest.fixture(params=[("file", "logs"), ("sql", "chats.db")], ids=["log", "sqlite"])
+PLACES = {"log": ("file", "logs"), "sqlite": ("sql", "chats.db")}
+
+
+def thawed(name, folder, kind):
+    with zipfile.ZipFile(Path(__file__).with_name(f"{name}.zip")) as archive:
+        archive.extractall(folder)
+    storage, location = PLACES[kind]
+    return storage, folder / location
+
+
+@pytest.fixture(params=PLACES)
 def frozen(request, tmp_path):
-    with zipfile.ZipFile(Path(__file__).with_name("version-1.zip")) as archive:
-        archive.extractall(tmp_path)
-    storage, name = request.param
-    return storage, tmp_path / name
+    return thawed("version-1", tmp_path, request.param)
 
 
 def test_version_1_opens_whole(frozen, caplog):
@@ -75,3 +89,84 @@ def test_version_1_carries_on(frozen):
     assert texts(history.undo()) == ["And then?", "Serve with rice."]
     history.add_user_message("next")
     assert open_history(storage, "晚饭", location).messages == [*MESSAGES[:-2], HumanMessage("next")]
+
+
+def test_version_1_gains_users_and_its_sessions_stay_the_unnamed_users(frozen):
+    store = open_store(*frozen)
+    listed = store.sessions().items
+    assert (
+        store.users()
+        == store.user("ann").sessions().items
+        == store.user("ann").history("晚饭").messages
+        == []
+    )
+    store.user("ann").history("晚饭").add_user_message("mine")
+    assert (store.users(), store.sessions().items) == (["ann"], listed)
+    assert store.erase_text("braise") == 3
+    assert store.history("晚饭").messages[4].text == "[erased] it."
+
+
+def test_reading_leaves_a_version_1_database_for_release_1_to_open(tmp_path):
+    place = thawed("version-1", tmp_path, "sqlite")
+    assert open_store(*place).search("rice")
+    with closing(sqlite3.connect(place[1])) as connection:
+        assert connection.execute("SELECT version FROM longtalk_schema").fetchall() == [(1,)]
+
+
+def test_postgresql_tables_of_version_1_are_read_and_then_upgraded(postgres, postgres_url):
+    import psycopg
+
+    for name in "abc":
+        open_history("sql", name, postgres_url).add_user_message(name)
+    with psycopg.connect(postgres_url) as connection:
+        connection.execute("ALTER TABLE longtalk_sessions DROP user_key, DROP user_id, DROP place_in_list")
+        connection.execute("DROP TABLE longtalk_erasures; UPDATE longtalk_schema SET version = 1")
+    store = open_store("sql", f"{postgres_url}&application_name=another-process")
+    page = store.sessions(2)
+    assert [each.id for each in page.items] == ["c", "b"]
+    store.history("c").delete()
+    assert [each.id for each in store.sessions(2, after=page.next).items] == ["a"]
+
+
+def test_release_1s_user_folders_belong_to_their_users(tmp_path):
+    store = open_store(*thawed("version-1-users", tmp_path, "log"))
+    bob, ann, unknown = store.users()
+    assert (bob, ann) == ("Bob Lee", "ann")
+    # Release 1 kept only a hash of this id. Its stand-in opens the user, but the same text typed does not.
+    for user_id in (unknown, "cy@example.org"):
+        assert store.user(user_id).history("trip").messages[0].text == "I am cy@example.org."
+    assert store.user("".join(unknown)).sessions().items == []
+    store.user("cy@example.org").history("trip").add_user_message("again")
+    assert store.users() == ["Bob Lee", "ann", "cy@example.org"]
+
+
+@pytest.mark.parametrize("kind", PLACES)
+def test_version_2_opens_whole(tmp_path, kind, caplog):
+    store = open_store(*thawed("version-2", tmp_path, kind))
+    assert (store.users(), texts(store.history("trip").messages)) == (
+        ["ann@example.org"],
+        ["Of the unnamed user."],
+    )
+    ann = store.user("ann@example.org")
+    history, state = ann.history("trip"), ann.history("trip").state()
+    assert [(each.id, each.message.text, each.metadata) for each in history.page().items] == [
+        (1, "I get seasick.", {}),
+        (2, "Noted.", {"thumbs": "up"}),
+        (3, "The code is [erased].", {}),
+        (6, "braise\n" * 10_000 + "[erased]", {}),
+    ]
+    assert history.page(1, before=12).items[0].id == 6
+    assert [(each.title, each.messages) for each in ann.sessions().items] == [("Ferry", 4)]
+    assert [(fact.text, fact.message_id) for fact in ann.facts.list()] == [
+        ("We moved to York.", None),
+        ("I get seasick.", 1),
+    ]
+    assert (state.unshared, state.client, state.erasures) == (True, {"model": "local"}, 2)
+    assert (state.summary.text, state.short_summary.size, state.workaround.without) == (
+        "They get seasick.",
+        50,
+        ("tools",),
+    )
+    assert history.find("q2").was("The code is 4711.")
+    assert history.find("q3").erased
+    assert caplog.messages == []

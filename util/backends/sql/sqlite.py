@@ -115,8 +115,13 @@ class SQLite:
         """Only a rewrite is sure: secure_delete misses the copies that moving rows between pages left."""
         if rewrite:
             connection.exec_driver_sql("VACUUM")
-        if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-            logger.warning("Erased text stays in %s-wal until other programs let go of it.", self.place)
+        # SQLite waits for readers, but not for another connection's checkpoint.
+        deadline = time.monotonic() + WAIT_SECONDS
+        while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            if time.monotonic() > deadline:
+                logger.warning("Erased text stays in %s-wal until other programs let go of it.", self.place)
+                return
+            time.sleep(0.01)
 
     def is_busy(self, error: BaseException | None) -> bool:
         return _name_of(error).startswith("SQLITE_BUSY")
