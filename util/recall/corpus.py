@@ -153,8 +153,14 @@ class Corpus:
         self._read(wanted + labelling)
         for number, record_id in labelling:
             self.sessions[number].labels = _labels(self._records.get((number, record_id)))
-        found = zip(numbers.tolist(), map(self._records.get, wanted), strict=True)
-        return {message: record for message, record in found if record}
+        # Since the index was read, a message may have been erased, or its session begun again.
+        titles = self.of_messages("is_title", numbers).tolist()
+        found = zip(numbers.tolist(), map(self._records.get, wanted), titles, strict=True)
+        return {
+            message: record
+            for message, record, is_title in found
+            if record and not record.erased and bool(record.state) == is_title
+        }
 
     def texts(self, positions: Sequence[int] | Integers) -> list[str]:
         """The texts of passages; an empty one where the log has lost the message."""

@@ -270,6 +270,24 @@ def test_what_was_read_before_an_erasure_is_not_indexed_after_it(on_disk, monkey
     assert sizes(chat) == [("s", 1)]
 
 
+@pytest.mark.parametrize("begun_again", [False, True])
+def test_a_message_that_goes_between_ranking_and_quoting_is_left_out(on_disk, monkeypatch, begun_again):
+    chat, other = on_disk().say("My kiln is blue.").chatter(), on_disk().history
+    pick = chat.log.backend.pick
+
+    def erase_first(wanted):
+        monkeypatch.setattr(chat.log.backend, "pick", pick)
+        if begun_again:
+            other.delete()
+            other.set_state(title="Another")
+        else:
+            other.erase(1)
+        return pick(wanted)
+
+    monkeypatch.setattr(chat.log.backend, "pick", erase_first)
+    assert 1 not in chat.excerpts("Where is my kiln?").ids
+
+
 def test_an_erasure_that_missed_the_index_is_noticed(on_disk, monkeypatch):
     chat = on_disk().say("My xylophone.", "My kiln.")
     assert chat.found("xylophone")
