@@ -24,6 +24,10 @@ def erase_text(
     with screen.waiting("Looking…"):
         in_pins = [Place(None, "", "--always pin", around) for pin in pins if (around := wanted.around(pin))]
         places = [*in_pins, *store.find_text(text)]
+    if settings.storage == "memory":
+        screen.note("With --private or --storage memory, your saved chats are not searched.")
+    elif store.is_root and store.users():
+        screen.note("The chats of a named --user are not searched.")
     if not places:
         screen.note("Nothing holds that text.")
         return True

@@ -135,4 +135,4 @@ def reporting_facts(screen: Screen, store: Store) -> Iterator[None]:
         if id not in before:
             screen.note(f"Remembered again: {text}")
         elif text != before[id]:
-            screen.note(f"A fact now reads: {text}")
+            screen.note(f"A fact now reads: {text} (/memories or `longtalk memories` can remove it)")

@@ -62,10 +62,7 @@ class Sessions:
         """Let the user choose one, and return its id."""
         from longtalk.app.cli.terminal.picker import Choice, pick
 
-        choices = [
-            Choice(each.id, each.title or each.id, f"{local_time(each.updated)} {each.messages:>5,}")
-            for each in sessions
-        ]
+        choices = [Choice(each.id, each.title or each.id, local_time(each.updated)) for each in sessions]
         chosen = pick(choices, lambda choice: preview(self.backend.log(choice.id)))
         return chosen.id if chosen else None
 

@@ -62,7 +62,8 @@ def replay(screen: Screen, log: Log) -> None:
 
 def preview(log: Log) -> str:
     """The id and the last turns, newest first, as plain text."""
-    said = (each for each in visible_backwards(log, read_state(log)) if each.role in ("human", "ai"))
+    state = read_state(log)
+    said = (each for each in visible_backwards(log, state) if each.role in ("human", "ai"))
     turns, replies = [], []
     for record in islice(said, PREVIEWED_MESSAGES):
         text = " ".join(split_thinking(record.text[:REPLAYED_CHARS])[1].split())[:PREVIEWED_CHARS]
@@ -71,7 +72,9 @@ def preview(log: Log) -> str:
         else:
             turns.append("\n".join([f"> {text}", *filter(None, replies[:1])]))
             replies = []
-    return "\n".join([log.session_id, *(turns or replies)])
+    return "\n".join(
+        [f"{log.session_id}, {counted(state.total, 'message')}, the latest first", *(turns or replies)]
+    )
 
 
 def typed_in(record: Record, whole: bool = False) -> str:

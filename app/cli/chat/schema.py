@@ -14,7 +14,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from longtalk import ModelError, UsageError
-from longtalk.util.internal import OUT_OF_ROOM, decode
+from longtalk.util.internal import decode
 
 if TYPE_CHECKING:
     from longtalk.app.cli.chat.answer import Answer
@@ -53,8 +53,6 @@ def read_schema(name: str) -> dict[str, Any]:
 
 def check_answer(answer: Answer, schema: dict[str, Any]) -> None:
     """Many servers take a schema and then ignore it, so the answer is checked here."""
-    if answer.finish_reason in OUT_OF_ROOM:
-        raise ModelError("The JSON was cut off at the length limit. Ask for less, or raise --max-tokens.")
     # With an empty registry, a $ref to a URL is never fetched.
     validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
     try:

@@ -53,6 +53,7 @@ def test_erase_keeps_to_one_user(longtalk, home):
     assert longtalk("erase", "wen", "--user", "work", "-y").status == 0
     assert open_store("file").user("work").history("s").messages[0].text == "I am [erased]"
     assert (stored(), (home / "pins.txt").read_text()) == (["I am Wen"], "I am Wen\n")
+    assert "named --user are not searched" in longtalk("erase", "wen").err
 
 
 @pytest.mark.parametrize(

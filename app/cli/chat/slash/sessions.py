@@ -16,7 +16,7 @@ def list_latest(chat: Chat, _: str) -> None:
 
 def new(chat: Chat, _: str) -> None:
     chat.open(new_session_id())
-    chat.screen.note(f"Now in {chat.log.session_id}. /resume goes back.")
+    chat.screen.note(f"Now in {chat.log.session_id}. /resume lists the others.")
 
 
 def resume(chat: Chat, wanted: str) -> None:
