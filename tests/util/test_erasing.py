@@ -201,6 +201,8 @@ def test_a_purge_deletes_the_sessions_of_all_users_by_their_last_write(root, pla
     assert traces(place, SECRET) == []
     assert [each.id for user in (root, ann) for each in user.sessions().items] == ["revived", "revived"]
     assert facts_of(ann) == ["Added by hand."]
+    ann.history("new").add_user_message("just now")
+    assert root.purge(timedelta(0)) == 3
 
 
 def test_an_erasure_waits_for_a_turn_and_reaches_its_answer(root):
@@ -213,6 +215,20 @@ def test_an_erasure_waits_for_a_turn_and_reaches_its_answer(root):
         history.add_ai_message(f"You said {SECRET}")
     erasure.join()
     assert texts(history.messages) == ["[erased]", "You said [erased]"]
+
+
+def test_a_writer_in_the_same_session_loses_nothing(root):
+    history, said = root.history("s"), [f"line {number}" for number in range(40)]
+    history.add_messages([("human", SECRET)] * 4)
+    writer = threading.Thread(target=lambda: list(map(root.history("s").add_user_message, said)))
+    writer.start()
+    for each in (1, 2, 3):
+        history.annotate(4, seen=each)
+        history.erase(each)
+    root.erase_text(SECRET)
+    writer.join()
+    assert texts(history.messages) == ["[erased]", *said]
+    assert root.sessions().items[0].messages == 41
 
 
 def test_a_text_is_erased_from_damaged_and_unfinished_lines_too(tmp_path):

@@ -221,6 +221,7 @@ class Draft(History):
 
     def __init__(self, original: History, record_id: int) -> None:
         self.saved = False
+        self._sent: list[Record] = []
         self._original = original
         self._before = original.state()
         self._draft = DraftLog(original.log, self._before.last_id)
@@ -236,11 +237,13 @@ class Draft(History):
         return self._original.log
 
     def commit(self) -> None:
-        """Hide the old messages and store the new ones, in one step."""
+        """Hide the old messages and store the new ones, in one step. It may be called again."""
         with self._original._writing() as state:
-            self._save(
-                self._draft.held if state.last_id == self._before.last_id else self._after_others(state)
-            )
+            # A connection that broke as it committed may have done so after all.
+            if not (self._sent and list(self.stored_log.pick([self._sent[-1].id])) == self._sent[-1:]):
+                is_alone = state.last_id == self._before.last_id
+                self._sent = self._draft.held if is_alone else self._after_others(state)
+                self._save(self._sent)
         self.saved = True
 
     def discard(self) -> None:

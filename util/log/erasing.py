@@ -7,7 +7,7 @@ and whoever opens the store next finishes an erasure whose process died.
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from longtalk.util._base.logging import logger
@@ -54,7 +54,7 @@ def delete_user(backend: Backend) -> None:
 
 def purge(root: Backend, before: datetime) -> int:
     """Delete every user's sessions that were last written before that time, and return how many."""
-    cursor = cursor_at(before.isoformat())
+    cursor = cursor_at((before + timedelta(milliseconds=1)).isoformat())  # a record's time is rounded down
     backends = [root, *map(root.user, root.users())]
     logs = [backend.log(each.id) for backend in backends for each in backend.sessions(after=cursor)]
     old = [(log, noted) for log in logs if (noted := _noted(log))[2] and cursor_at(noted[2][1]) < cursor]

@@ -127,6 +127,7 @@ def test_a_draft_replaces_the_old_answer_only_when_it_is_committed(opener, other
     assert texts(draft.messages) == ["m0", large]
     assert texts(opener("s").messages)[:2] == ["m0", "m1"]
     draft.commit()
+    draft.commit()
     for each in (history, opener("s")):
         assert texts(each.messages) == ["m0", *["Reminder"] * others_write, large]
         assert (each.state().pins, each.state().total) == (("No peanuts",), 2 + others_write)
