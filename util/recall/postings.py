@@ -1,6 +1,7 @@
 """Finding the passages that hold a term, among blocks in memory."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -72,13 +73,18 @@ class Postings:
         if self._look_ups > 2 and len(self._terms) - len(self._sorted) > MOST_UNSORTED:
             numbers = np.arange(len(self._terms), dtype=np.uint64)
             self._sorted = np.sort(self._terms.values.astype(np.uint64) << np.uint64(32) | numbers)
-        unsorted, found = self._terms.values[len(self._sorted) :], []
-        for first, last in ranges:
-            start, end = self._sorted.searchsorted(np.array([first << 32, last << 32 | 2**32 - 1], np.uint64))
+        if not ranges:
+            return []
+        unsorted, entries = self._terms.values[len(self._sorted) :], []
+        keys = np.array([(first << 32, last << 32 | 2**32 - 1) for first, last in ranges], np.uint64)
+        for (first, last), (start, end) in zip(ranges, self._sorted.searchsorted(keys).tolist(), strict=True):
             matches = unsorted == first if first == last else (unsorted >= first) & (unsorted <= last)
-            earlier, later = self._sorted[start:end].astype(np.uint32), np.flatnonzero(matches)
-            found.append(self._slots_of(np.append(earlier, later + len(self._sorted))))
-        return found
+            entries += [self._sorted[start:end].astype(np.uint32), matches.nonzero()[0] + len(self._sorted)]
+        # All terms are decoded in one go, since the cost of a rare one is all overhead.
+        joined = np.concatenate(entries, dtype=np.int64)
+        before = np.append(0, np.cumsum(self._counts.values[joined], dtype=np.int64))
+        bounds, slots = before[np.cumsum([0, *map(len, entries)])[::2]].tolist(), self._slots_of(joined)
+        return [slots[start:end] for start, end in pairwise(bounds)]
 
     def _slots_of(self, entries: Integers) -> Integers:
         counts = self._counts.values[entries].astype(np.int64)

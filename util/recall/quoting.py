@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
-from datetime import date, datetime
+from datetime import datetime
+from functools import lru_cache
 from itertools import accumulate, chain, groupby, takewhile
 
 from longtalk.util.recall.blocks import Passage
@@ -82,27 +83,31 @@ class _Block:
         self._tokens, self._count = tokens, count
         self._overhead = count(".") - 1  # what the counter charges for a message, whatever it holds
         text = self._shrink_to_fit()
+        self._sources, self._is_measured = set(map(_source, self.quotes)), True
         # The heading alone says little about how the counter treats the conversation's text.
         self._scale = (tokens - self._left) / rough_tokens(text) if self.quotes else 0.5
 
     def may_fit(self, size: int) -> bool:
         """A hopeful guess from a rough size, which spares reading the log."""
-        return 0.8 * size * self._scale < self._left
+        return (0.8 * size + LABEL_TOKENS / 2) * self._scale < self._left
 
     def add(self, quote: Excerpt) -> bool:
         source = _source(quote)
-        has_heading = any(_source(other) == source for other in self.quotes)
+        has_heading = source in self._sources
         cost = (
             self._count(_line(quote) if has_heading else _source_line(quote) + _line(quote)) - self._overhead
         )
         if cost <= self._left:
             self._left -= cost
             self.quotes.append(quote)
+            self._sources.add(source)
+            self._is_measured = False
             return True
         return False
 
     def finish(self) -> list[Excerpt]:
-        self._shrink_to_fit()  # the parts' counts needn't add up to the count of the whole
+        if not self._is_measured:
+            self._shrink_to_fit()  # the parts' counts needn't add up to the count of the whole
         return self.quotes
 
     def _shrink_to_fit(self) -> str:
@@ -131,8 +136,13 @@ def render(excerpts: Collection[Excerpt]) -> str:
     return f"{HEADING_ACROSS if is_across else HEADING}\n<{tag}>\n{body}</{tag}>"
 
 
-def _source(excerpt: Excerpt) -> tuple[str, date]:
-    return excerpt.session_id, datetime.fromisoformat(excerpt.time).date()
+def _source(excerpt: Excerpt) -> tuple[str, str]:
+    return excerpt.session_id, _day(excerpt.time)
+
+
+@lru_cache(maxsize=1024)
+def _day(time: str) -> str:
+    return str(datetime.fromisoformat(time).date())
 
 
 def _source_line(excerpt: Excerpt, is_across: bool = False) -> str:

@@ -34,6 +34,8 @@ class Ranking:
 
     def good_passages(self, place: int) -> list[Passage]:
         """Those of a message that are worth quoting on their own, best first."""
+        if self.matching.messages[self.messages[place]] < GOOD_PASSAGE:
+            return []
         part = self.matching.passages_of(self.messages[place])
         matches = self.matching.passages[part]
         good = np.flatnonzero(matches >= GOOD_PASSAGE)

@@ -13,6 +13,7 @@ SEEDS, SEED_REACH = 120, 4  # only the best matches and their neighbours are sco
 OTHERS = 60  # and this many of each other kind: the second hop's, news and tastes
 NEARBY, TOPIC = 2, 8
 HOP_FROM, HOP_TERMS = 2, 8  # the second hop looks for so many rare terms of so many of the best matches
+HOP_TRIES = 24  # terms whose rarity is looked up
 WEAKEST_HOP = 1.0  # a BM25 below this, from common words alone, is not scaled up
 BRIEF_TOKENS = 60
 SIZE_PRIOR = 10  # tokens added to each size, or "Yes!" would be the best buy
@@ -95,7 +96,9 @@ def once_each(matching: Matching, messages: Integers) -> Integers:
 
 def _best(matching: Matching, promise: Floats, count: int) -> Integers:
     """The most promising messages, the best first and of equals the later. Repeats can't crowd others out."""
-    found, pool = np.flatnonzero(promise), 4 * count
+    found, pool = np.flatnonzero(promise > 0), 4 * count
+    if not len(found):
+        return found
     while True:
         values = promise[found]
         best = found[values >= np.partition(values, -pool)[-pool]] if len(found) > pool else found
@@ -113,6 +116,8 @@ def _second_hop(matching: Matching, leads: Integers) -> Floats:
     positions = [part.start + int(matching.passages[part].argmax()) for part in parts]
     for lead, text in zip(leads, corpus.texts(positions), strict=True):
         terms = [term for term in keywords(ends(text, each=200)) if term not in matching.query.weights]
+        # Long terms tend to be the rare ones.
+        terms = sorted(terms, key=lambda term: -len(term) * term_weight(term))[:HOP_TRIES]
         corpus.load(terms)
         shared = [term for term in terms if len(corpus.postings.get(term, ())) > 1]
         for term in sorted(shared, key=lambda term: -rarity(corpus, term) * term_weight(term))[:HOP_TERMS]:

@@ -84,7 +84,8 @@ def test_exactly_the_visible_messages_are_found(chat, small_blocks, seed):
         if chance.random() < 0.4:
             visible = list(chat.history.backwards())[::-1]
             assert sorted(chat.found("kiln", 999)) == sorted(entry.text for entry in visible)
-            assert chat.excerpts("kiln", tokens=99_999).ids == tuple(entry.id for entry in visible)
+            recalled = chat.excerpts("Was that my kiln?", tokens=99_999)
+            assert recalled.ids == tuple(entry.id for entry in visible)
 
 
 def test_a_turn_that_the_provider_refused_is_kept_from_the_model_but_not_from_the_user(on_disk):

@@ -81,7 +81,7 @@ def test_a_message_gets_as_much_as_it_is_likely_to_need():
         ]
 
     assert tokens("Explain how a brick kiln works.") == 0
-    assert 0 < tokens("Explain the glaze in a kiln.") <= 300
+    assert 0 < tokens("Kiln glaze?") <= 300
     assert 0.3 * 2000 < tokens("Which of my pots did I fire in the kiln?") <= 0.7 * 2000
 
 
