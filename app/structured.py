@@ -17,7 +17,7 @@ from longtalk.util.llm.failures import OUT_OF_ROOM, check_reply, explaining, fin
 from longtalk.util.llm.models import Model, unbound
 
 _PARSERS = {"JsonOutputParser", "JsonOutputToolsParser"}
-_CUT_OFF = "The answer was cut off before its JSON ended. Raise the limit on its length (max_tokens)."
+_CUT_OFF = "The answer was cut off at the length limit, before its JSON ended. Raise max_tokens."
 _ADVICE = "Ask again, simplify the schema, or choose a model that supports structured output."
 
 
