@@ -76,7 +76,7 @@ def remember_the_guest(cook: Cook, ask: Callable[[Chain, str], object], say: Say
     host = open_store("memory").user("host")
     for question in (cook.allergy, cook.allergy_question):
         history = host.history()  # a new, empty one
-        chain = create_chain(history=history, system=cook.personality, scope="user", clock=False, **options)
+        chain = create_chain(history=history, system=cook.personality, scope="user", **options)
         say(f"\n{cook.new_conversation}\n> {question}")
         ask(chain, question)
 

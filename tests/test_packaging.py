@@ -49,9 +49,9 @@ class Environment:
             command = [sys.executable, "-m", "installer", "--no-compile-bytecode", "--prefix", folder, wheel]
             subprocess.run(command, check=True)
 
-    def run(self, *arguments, cwd=None):
+    def run(self, *arguments, cwd=None, notes=""):
         done = subprocess.run([self.python, *arguments], cwd=cwd, capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (0, notes)
         return done.stdout
 
 
@@ -133,7 +133,8 @@ def test_it_runs_on_an_editable_install_and_in_the_clone_with_none(tmp_path, wit
 
 @pytest.mark.parametrize("cwd", [None, ROOT], ids=["elsewhere", "in the clone"])
 def test_the_demo_runs_as_a_module_under_its_old_name(installed, endpoint, cwd):
-    assert "Stored: 4 messages" in installed.run("-m", "app.cooking", cwd=cwd)
+    saved = "Remembered: I'm making pork belly for a guest who is allergic to peanuts.\n"
+    assert "Stored: 4 messages" in installed.run("-m", "app.cooking", cwd=cwd, notes=saved)
 
 
 def test_the_library_loads_nothing_of_the_terminal_or_the_embedded_model(installed):

@@ -9,6 +9,10 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import longtalk
+from tests.support.command import sent
+from tests.support.server import Call, Reply
+
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "docs" / "notebooks").glob("*.ipynb"))
 MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 LONGEST_CELL_SECONDS = 600  # the first may have to download the model
@@ -40,11 +44,11 @@ def shown_text(notebook):
 
 
 def is_ours(module):
-    return module.partition(".")[0] in ("app", "util")
+    return module.partition(".")[0] in ("app", "util", "longtalk")
 
 
-def test_the_four_walkthroughs_are_found():
-    assert [path.name[0] for path in NOTEBOOKS] == ["1", "2", "3", "4"]
+def test_the_five_walkthroughs_are_found():
+    assert [path.name[0] for path in NOTEBOOKS] == ["1", "2", "3", "4", "5"]
 
 
 @each_notebook
@@ -54,9 +58,35 @@ def test_a_notebook_uses_only_public_names(path):
             public = getattr(importlib.import_module(node.module), "__all__", ())
             assert {alias.name for alias in node.names} <= set(public), ast.unparse(node)
         elif isinstance(node, ast.Import):
-            assert not any(is_ours(alias.name) for alias in node.names), "import the names, not the module"
+            assert {alias.name for alias in node.names if is_ours(alias.name)} <= {"longtalk"}
         elif isinstance(node, ast.Attribute):
             assert not re.match("_[^_]", node.attr), ast.unparse(node)
+            if ast.unparse(node.value) == "longtalk":
+                assert node.attr in {*longtalk.__all__, "MemoryMiddleware"}
+
+
+@each_notebook
+def test_a_notebook_begins_with_the_one_import_and_ends_with_things_to_try(path):
+    notebook = read(path)
+    assert "import longtalk" in code_cells(notebook)[0].source.splitlines()
+    assert notebook.cells[-1].source.startswith("## Things to try")
+
+
+def test_the_summary_is_shown_whole():
+    cell = next(cell for cell in code_cells(read(NOTEBOOKS[2])) if ".summary)" in cell.source)
+    assert "Casa Amarela" in cell.outputs[0].text
+    assert "clipped" not in cell.outputs[0].text
+
+
+def test_a_model_with_tools_replaces_the_fact_itself_and_the_last_request_names_no_food(endpoint, capsys):
+    saving = Reply(tool_calls=[Call("remember", {"quote": "allergy is to sesame", "replaces": "1"})])
+    endpoint.script("Noted.", "No peanuts.", saving, "Sesame, then.", "No sesame.")
+    names = {}
+    for cell in code_cells(read(NOTEBOOKS[4])):
+        exec(cell.source, names)
+    assert "Saved as fact" in sent(endpoint, 3)
+    assert "Facts: ['My doctor says that my only allergy is to sesame.']" in capsys.readouterr().out
+    assert not re.search("peanut|sesame", sent(endpoint), re.IGNORECASE)
 
 
 @each_notebook
@@ -64,7 +94,7 @@ def test_a_notebook_is_saved_with_the_clean_outputs_of_one_run(path):
     notebook = read(path)
     cells = code_cells(notebook)
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert all(cell.outputs for cell in cells if "print(" in cell.source or "plt.show()" in cell.source)
+    assert all(cell.outputs for cell in cells if re.search(r"^(print\(|plt.show)", cell.source, re.M))
     assert "error" not in {output.output_type for output in outputs(notebook)}
     assert NOISE.findall(shown_text(notebook)) == []
 
