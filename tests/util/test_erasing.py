@@ -7,11 +7,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-from longtalk import Memory, UsageError, open_store
+from longtalk import Memory, UsageError, create_chain, memory_tools, open_store
 from longtalk.util.history import History
 from longtalk.util.log.records import Receipt
 from longtalk.util.log.state import Summary
 from tests.support.messages import texts
+from tests.support.models import ScriptedModel
 from tests.support.stores import on_stores
 from tests.support.traces import traces
 
@@ -31,6 +32,13 @@ def facts_of(user):
     return texts(History(user.backend.facts_log()).messages)
 
 
+def say(user, session_id, question, *replies):
+    chain = create_chain(
+        ScriptedModel(*replies), user.history(session_id), scope="user", tools=memory_tools()
+    )
+    chain.invoke(question)
+
+
 def ages_ago(text, days):
     return [{"type": "human", "content": text, "time": datetime.now(UTC) - timedelta(days=days)}]
 
@@ -44,7 +52,9 @@ def test_a_text_is_erased_wherever_it_stands_and_the_rest_is_kept(root, place):
             calling("login", key=SECRET.upper(), nested={SECRET: [SECRET]}),
             ToolMessage(f"{padding}{SECRET}{padding}", tool_call_id="c", artifact={"key": SECRET}),
             AIMessage([{"type": "text", "text": f"Got {SECRET.lower()}!"}]),
-            HumanMessage(f"undone {SECRET}", name=SECRET, additional_kwargs={"by": {"name": SECRET}}),
+            HumanMessage(
+                f"undone {SECRET}", name=SECRET, additional_kwargs={"by": {"type": "person", "name": SECRET}}
+            ),
         ]
     )
     history.undo()
@@ -55,7 +65,7 @@ def test_a_text_is_erased_wherever_it_stands_and_the_rest_is_kept(root, place):
         pins=(f"Pin {SECRET}",), system=f"Know {SECRET}", summary=Summary("A key: Zq-xy…", end=3)
     )
     history.fork("fork")
-    add_fact(ann, f"My key is {SECRET}.", "s", 1)
+    add_fact(ann, f"{SECRET} is cut", "s", 1)
     ann.history("other").add_user_message("untouched")
     assert ann.search("xylophone")
     order = [each.id for each in ann.sessions().items]
@@ -72,7 +82,7 @@ def test_a_text_is_erased_wherever_it_stands_and_the_rest_is_kept(root, place):
         assert answer.text == "Got [erased]!"
         state = each.state()
         assert (state.title, state.pins, state.summary) == ("About [erased]", ("Pin [erased]",), Summary())
-    assert facts_of(ann) == ["My key is [erased]."]
+    assert facts_of(ann) == ["[erased] is cut"]
     assert [each.id for each in ann.sessions().items] == order
     assert ann.erase_text(SECRET) == ann.erase_text("erase") == 0
 
@@ -176,6 +186,53 @@ def test_a_session_goes_with_its_facts(root, place, how):
     assert ([each.id for each in ann.sessions().items], facts_of(ann)) == (["kept"], ["I row."])
 
 
+@pytest.mark.parametrize("how", ["erase", "clear", "delete", "purge"])
+def test_what_tools_quoted_in_other_sessions_goes_with_its_source(root, place, how):
+    ann = root.user("ann")
+    source = ann.history("My locker")
+    source.add_messages(ages_ago(f"{SECRET} opens it", 99) + ages_ago("The locker is blue", 99))
+    ann.history("boat").add_user_message("The boat is red")
+    say(
+        ann,
+        "s",
+        "Look",
+        *(calling("search_history", each, query=each) for each in ("opens", "locker", "boat")),
+    )
+    assert [SECRET in each.text for each in ann.history("s").messages[2::2]] == [True, True, False]
+
+    if how == "purge":
+        root.purge(timedelta(days=90))
+    else:
+        source.erase(1) if how == "erase" else getattr(source, how)()
+    assert traces(place, SECRET) == []
+    *gone, kept = texts(ann.history("s").messages[2::2])
+    assert gone == ["[erased]"] * 2
+    assert kept.endswith("The boat is red")
+
+
+def test_a_fact_and_a_quote_that_hold_only_a_part_of_an_erased_text_go_too(root, place):
+    ann, said = root.user("ann"), f"Listen well.  My word is {SECRET}."
+    say(
+        ann,
+        "s",
+        f"{said} I row.",
+        calling("remember", quote=f"word is {SECRET}"),
+        calling("remember", "d", quote="I row"),
+    )
+    assert ann.erase_text(said) == 2
+    assert traces(place, SECRET) == []
+    assert [fact.text for fact in ann.facts.list()] == ["I row."]
+
+
+def test_a_deleted_fact_is_left_in_no_tools_error(root, place):
+    ann = root.user("ann")
+    fact = ann.facts.add(SECRET)
+    say(ann, "s", "I live in York.", calling("remember", quote="York", replaces="99"))
+    assert ann.history("s").messages[2].text.endswith(f"The numbers are: {fact.id}.")
+    ann.facts.delete(fact.id)
+    assert traces(place, SECRET) == ann.facts.list() == []
+
+
 def test_a_user_goes_with_their_name(root, place):
     gone = root.user(f"{SECRET}@example.org")
     for user in (gone, root.user("bob"), root):
@@ -203,6 +260,39 @@ def test_a_purge_deletes_the_sessions_of_all_users_by_their_last_write(root, pla
     assert facts_of(ann) == ["Added by hand."]
     ann.history("new").add_user_message("just now")
     assert root.purge(timedelta(0)) == 3
+
+
+def test_a_purge_leaves_no_name_of_a_user_who_has_nothing_left(root, place):
+    for user in (root.user(SECRET), root.user("bob")):
+        say(user, "s", "Remember that I row.")
+    root.user("bob").facts.add("Added by hand.")
+    assert root.purge(timedelta(0)) == 2
+    assert (root.users(), traces(place, SECRET)) == (["bob"], [])
+
+
+def test_a_new_fork_of_an_old_session_is_listed_first_and_not_purged(root):
+    root.history("old").add_messages(ages_ago("long ago", 400))
+    root.history("recent").add_messages(ages_ago("lately", 1))
+    root.history("old").fork("fork")
+    assert root.purge(timedelta(days=90)) == 1
+    assert [(each.id, each.messages) for each in root.sessions().items] == [("fork", 1), ("recent", 1)]
+
+
+def test_an_erasure_reaches_the_fact_and_the_fork_that_were_made_while_it_waited(root, place, monkeypatch):
+    ann, is_waiting = root.user("ann"), threading.Event()
+    erasure = threading.Thread(target=ann.erase_text, args=[SECRET])
+    monkeypatch.setattr("longtalk.util.log.turn_lock.random.uniform", lambda *_: is_waiting.set() or 0.01)
+
+    def reply(_):
+        erasure.start()
+        is_waiting.wait()
+        ann.history("s").fork("fork")
+        return calling("remember", quote=SECRET)
+
+    say(ann, "s", f"My word is {SECRET}.", reply)
+    erasure.join()
+    assert traces(place, SECRET) == []
+    assert [fact.text for fact in ann.facts.list()] == ["My word is [erased]."]
 
 
 def test_an_erasure_waits_for_a_turn_and_reaches_its_answer(root):

@@ -61,6 +61,9 @@ class MemoryBackend:
     def logs(self) -> Iterator["MemoryLog"]:
         return (log for log in list(self._logs.values()) if log.stamp() and log.key != FACTS)
 
+    def logs_holding(self, text: str) -> Iterator["MemoryLog"]:
+        return (log for log in self.logs() if log.holds(text.encode()))
+
     def stamps(self) -> dict[str, str]:
         return {log.key: log.stamp() for log in self.logs()}
 
@@ -100,6 +103,9 @@ class MemoryLog:
 
     def stamp(self) -> str:
         return self._stamp
+
+    def holds(self, wanted: bytes) -> bool:
+        return any(wanted in line for _, line in self._lines)
 
     def backwards(self, before: int | None = None) -> Iterator[Record]:
         lines = self._lines

@@ -105,9 +105,9 @@ class Facts:
         found = [fact for fact in facts if str(fact.id) == name]
         found = found or [fact for fact in facts if not name.isdecimal() and name in gist(fact.text)]
         if len(found) != 1:
-            raise UsageError(
-                f"Give the number of the fact to replace. The facts are:\n{listed(facts) or 'none'}"
-            )
+            # The error is stored as a tool's result, where a fact's words would outlive the fact.
+            numbers = ", ".join(str(fact.id) for fact in facts) or "none"
+            raise UsageError(f"Give the number of the fact to replace. The numbers are: {numbers}.")
         return found[0].id
 
     def _with_id(self, id: int) -> Fact:

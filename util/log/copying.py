@@ -6,7 +6,8 @@ from contextlib import suppress
 from longtalk.util.errors import StorageError, UsageError
 from longtalk.util.log.erasing import unless_filled
 from longtalk.util.log.protocol import Log
-from longtalk.util.log.records import Record
+from longtalk.util.log.reading import read_state
+from longtalk.util.log.records import Record, now
 
 
 def copy_log(source: Log, target: Log) -> None:
@@ -15,7 +16,7 @@ def copy_log(source: Log, target: Log) -> None:
         is_free = next(target.backwards(), None) is None
         if is_free and source.stamp():
             try:
-                target.rewrite({}, _with_content(source, target))
+                target.rewrite({}, _copies(source, target))
             except BaseException:
                 # A database that refuses this rolls it back anyway.
                 with suppress(StorageError, OSError):
@@ -25,8 +26,12 @@ def copy_log(source: Log, target: Log) -> None:
         raise UsageError(f"The session {target.session_id!r} exists already. Choose another id.")
 
 
-def _with_content(source: Log, target: Log) -> Iterator[Record]:
+def _copies(source: Log, target: Log) -> Iterator[Record]:
+    """A record of today ends them, or the fork of an old session would be listed last, and purged."""
+    record = None
     for record in source.forwards():
         if record.stored and (body := source.get_content(record.stored["ref"])) is not None:
             target.put_content(record.stored["ref"], body)
         yield record
+    if record:
+        yield Record(record.id + 1, now(), "checkpoint", state=read_state(source, record.id + 1))

@@ -1,11 +1,11 @@
-"""Erasing for good: from the logs, then from the facts and the index, then from a database's free pages.
+"""Erasing for good: from the logs, then from facts, quotes and the index, then from a database's free pages.
 
 That takes several steps, so each erasure is first noted in the store's journal. Every step can be repeated,
 and whoever opens the store next finishes an erasure whose process died.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -15,10 +15,18 @@ from longtalk.util.errors import SessionBusyError, StorageError, UsageError
 from longtalk.util.log.listing import cursor_at
 from longtalk.util.log.names import FACTS, UserKey, user_key
 from longtalk.util.log.protocol import Backend, Job, Log
+from longtalk.util.log.quotes import LABEL_START
 from longtalk.util.log.reading import all_messages, message_at
 from longtalk.util.log.records import Record
 from longtalk.util.log.redacting import Text
-from longtalk.util.log.rewriting import Place, erase_messages_in, erase_text_in, erased_with, places_of
+from longtalk.util.log.rewriting import (
+    Place,
+    erase_messages_in,
+    erase_quotes_in,
+    erase_text_in,
+    erased_with,
+    places_of,
+)
 from longtalk.util.log.turn_lock import between_turns
 
 
@@ -58,13 +66,14 @@ def purge(root: Backend, before: datetime) -> int:
     backends = [root, *map(root.user, root.users())]
     logs = [backend.log(each.id) for backend in backends for each in backend.sessions(after=cursor)]
     old = [(log, noted) for log in logs if (noted := _noted(log))[2] and cursor_at(noted[2][1]) < cursor]
-    deleted = []
-    with _erasing(root, lambda: {"delete": [noted for _, noted in old]}) if old else nullcontext():
+    job, deleted = {"delete": [noted for _, noted in old], "purge": True}, []
+    with _erasing(root, lambda: job) if old else nullcontext():
         for log, noted in old:
             # A session that is in a turn, or has had one since, is no longer old.
             with suppress(SessionBusyError), between_turns(log, wait=0):
                 deleted += [log] * _remove(log, only_if=noted)
         _after_removing(deleted)
+        _remove_emptied_users(deleted)
     return len(deleted)
 
 
@@ -84,19 +93,25 @@ def erase_messages(log: Log, record_id: int) -> None:
 
 def find_text(backend: Backend, text: str) -> list[Place]:
     wanted = Text(text)
-    return [place for log in (*backend.logs(), backend.facts_log()) for place in places_of(log, wanted)]
+    return [place for log in _all_logs(backend) for place in places_of(log, wanted)]
 
 
 def erase_text(backend: Backend, text: str) -> int:
     """Erase a text from all of a user's logs, and return how many places held it."""
-    found = _holders(backend, Text(text))
-    with _erasing(backend, lambda: {"text": text, "user": _key_of(backend)}) if found else nullcontext():
-        for log, _ in found:
-            with between_turns(log):
-                erase_text_in(log, Text(text))
-        if found:
-            backend.index.erase([log.key for log, _ in found])
-    return sum(count for _, count in found)
+    wanted, stamps = Text(text), backend.stamps()
+    found = _holders(_all_logs(backend), wanted)
+    if not found:
+        return 0
+    with _erasing(backend, lambda: {"text": text, "user": _key_of(backend)}):
+        _erase_between_turns(found, wanted)
+        # While we waited, a turn may have made a fact of the text, or a session may have been forked.
+        written = {key for key, stamp in backend.stamps().items() if stamp != stamps.get(key)}
+        others = filter(None, map(backend.log_at, written - {log.key for log, _ in found}))
+        late = _holders([*others, backend.facts_log()], wanted)
+        _erase_between_turns(late, wanted)
+        _erase_unsaid_facts(backend)
+        backend.index.erase([log.key for log, _ in found + late])
+    return sum(count for _, count in found + late)
 
 
 def finish_erasures(backend: Backend) -> None:
@@ -112,8 +127,9 @@ def _finish(root: Backend, job: Job) -> None:
     """Waits for no turn: whoever opens the store has nothing to do with it."""
     user = _backend_of(root, job.get("user"))
     if "text" in job:
-        for log, _ in _holders(user, Text(job["text"])):
+        for log, _ in _holders(_all_logs(user), Text(job["text"])):
             erase_text_in(log, Text(job["text"]))
+        _erase_unsaid_facts(user)
         user.index.erase(None)
     elif "messages" in job:
         log = _log_of(root, job["messages"])
@@ -125,6 +141,8 @@ def _finish(root: Backend, job: Job) -> None:
             if not _remove(log, keep_empty="clear" in job, only_if=noted):
                 erase_messages_in(log, [])  # it has begun again, beside the content of the old one
         _after_removing([log for log, _ in logs])
+        if "purge" in job:
+            _remove_emptied_users([log for log, _ in logs])
         if "user" in job:
             _after_removing_user(user)
     _scrub(root)
@@ -148,15 +166,37 @@ def _scrub(backend: Backend) -> None:
         logger.warning("%s The next erasure, or the store's vacuum(), will try again.", error)
 
 
-def _holders(backend: Backend, text: Text) -> list[tuple[Log, int]]:
+def _all_logs(backend: Backend) -> list[Log]:
+    return [*backend.logs(), backend.facts_log()]
+
+
+def _holders(logs: Iterable[Log], text: Text) -> list[tuple[Log, int]]:
     """The logs that hold the text, each with its number of places."""
     found = []
-    for log in (*backend.logs(), backend.facts_log()):
+    for log in logs:
         places = places_of(log, text)
         if log.set_damage_aside():
             places = places_of(log, text)
         found += [(log, len(places))] * bool(places)
     return found
+
+
+def _erase_between_turns(holders: list[tuple[Log, int]], text: Text) -> None:
+    for log, _ in holders:
+        with between_turns(log):
+            erase_text_in(log, text)
+
+
+def _erase_unsaid_facts(backend: Backend) -> None:
+    """A fact is a part of its message, so it may hold a part of an erased text without holding the whole."""
+
+    def is_unsaid(fact: Record, session_id: object, source: object) -> bool:
+        if not (session_id and isinstance(session_id, str) and isinstance(source, int)):
+            return False
+        record = message_at(backend.log(session_id), source)
+        return bool(record and record.redacted and fact.text not in " ".join(record.whole_text.split()))
+
+    _erase_facts(backend, is_unsaid)
 
 
 def _erase_messages(log: Log, ids: list[int]) -> None:
@@ -165,7 +205,7 @@ def _erase_messages(log: Log, ids: list[int]) -> None:
         _erase_facts(
             log.backend, lambda _, session_id, source: session_id == log.session_id and source in ids
         )
-        log.backend.index.erase([log.key])
+        _erase_excerpts(log.backend, [log.key])
 
 
 def _remove(log: Log, keep_empty: bool = False, only_if: list[Any] | None = None) -> bool:
@@ -196,7 +236,22 @@ def _forget_sessions(sessions: dict[object, Log]) -> None:
 
     backend = next(iter(sessions.values())).backend
     _erase_facts(backend, has_lost_its_source)
-    backend.index.erase([log.key for log in sessions.values()])
+    _erase_excerpts(backend, [log.key for log in sessions.values()])
+
+
+def _erase_excerpts(backend: Backend, keys: list[str]) -> None:
+    """Erase these sessions from the index, and from the tool results in which others quote them."""
+    quoting = [log.key for log in backend.logs_holding(LABEL_START) if erase_quotes_in(log, keys)]
+    backend.index.erase([*keys, *quoting])
+
+
+def _remove_emptied_users(deleted: list[Log]) -> None:
+    """A user who has nothing left is no longer listed, so nobody could erase their name later."""
+    for user in {_key_of(log.backend): log.backend for log in deleted if log.backend.user_id}.values():
+        facts = user.facts_log()
+        noted = _noted(facts)
+        if not (user.stamps() or any(all_messages(facts))) and _remove(facts, only_if=noted):
+            _after_removing_user(user)
 
 
 def _after_removing_user(backend: Backend) -> None:

@@ -127,6 +127,9 @@ class Backend(Protocol):
 
     def logs(self) -> Iterator[Log]: ...
 
+    def logs_holding(self, text: str) -> Iterator[Log]:
+        """The logs that have this ASCII text in a line. It decodes none of them, and so is quick."""
+
     def stamps(self) -> dict[str, str]:
         """The `Log.stamp` of each session, by its key, from one query or one scan of a folder."""
 

@@ -97,6 +97,13 @@ class Record:
         return message_id if isinstance(message_id, str) else None
 
     @property
+    def calls(self) -> list[dict[str, Any]]:
+        """The message's tool calls, the invalid ones too."""
+        data = self.form["data"]
+        calls = [*(data.get("tool_calls") or ()), *(data.get("invalid_tool_calls") or ())]
+        return [call for call in calls if isinstance(call, dict)]
+
+    @property
     def hides(self) -> tuple[Span, ...]:
         """All that this record hides, apart from what its floor does."""
         return (*self.spans, (self.since, self.id)) if self.since else self.spans

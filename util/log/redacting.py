@@ -24,8 +24,10 @@ _STRUCTURE = {
     *("session_id", "message_id", "replaces"),
 }
 # These do so in a message, a block or a tool call, known by the next keys. Elsewhere they can be anything.
-_PART_STRUCTURE = _STRUCTURE | {"id", "name", "status", "role", "detail", "phase"}
+_PART_STRUCTURE = _STRUCTURE | {"id", "status", "role", "detail", "phase"}
 _SIGNS_OF_A_PART = {"type", "content", "args", "arguments", "function", "url"}
+# A `name` beside one of these is a tool's. Any other is a speaker's, a file's or the like.
+_SIGNS_OF_A_CALL = {"args", "arguments", "input"}
 # Under these, every key and value is somebody's own data.
 _FREE = {"args", "input", "artifact", "metadata"}
 _ENCODED = {"data", "base64", "url", "image_url", "file_data", "result", "signature", "encrypted_content"}
@@ -38,6 +40,7 @@ class Text:
     def __init__(self, text: str) -> None:
         if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT:
             raise UsageError(f"Give the text to erase: not blank, and of up to {MAX_TEXT:,} characters.")
+        self.given = text
         plain = {text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))}
         cased = {case(each) for each in plain for case in (str, str.lower, str.upper, str.title)}
         escaped = {json.dumps(each, ensure_ascii=only)[1:-1] for each in cased for only in (False, True)}
@@ -73,8 +76,8 @@ def changed_form(form: dict[str, Any], change: Change, spares_media: bool = True
     """A message's dict form, with `change` applied to all that was said in it."""
     data = form["data"]
     new = _changed(data, change, spares_media, is_free=False)
-    if form["type"] not in ("tool", "function") and isinstance(data.get("name"), str):
-        new["name"] = change(data["name"])  # a speaker's, where any other `name` is a tool's
+    if form["type"] in ("tool", "function") and "name" in data:
+        new["name"] = data["name"]
     if new == data:
         return form
     if isinstance(new.get("response_metadata"), dict):
@@ -96,7 +99,7 @@ def _changed(value: Any, change: Change, spares_media: bool, is_free: bool, key:
     if isinstance(value, list):
         return [_changed(each, change, spares_media, is_free) for each in value]
     if isinstance(value, dict):
-        kept = () if is_free else _STRUCTURE if _SIGNS_OF_A_PART.isdisjoint(value) else _PART_STRUCTURE
+        kept = () if is_free else _structure_of(value)
         return {
             change(name) if is_free else name: each
             if name in kept
@@ -106,6 +109,11 @@ def _changed(value: Any, change: Change, spares_media: bool, is_free: bool, key:
     if is_free and type(value) in (int, float) and (text := change(str(value))) != str(value):
         return text
     return value
+
+
+def _structure_of(value: dict[str, Any]) -> set[str]:
+    kept = _STRUCTURE if _SIGNS_OF_A_PART.isdisjoint(value) else _PART_STRUCTURE
+    return kept if _SIGNS_OF_A_CALL.isdisjoint(value) else kept | {"name"}
 
 
 def texts_in(state: State) -> Iterator[tuple[str, str]]:

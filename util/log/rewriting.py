@@ -3,23 +3,19 @@
 An erasure reads the whole log. In one step it then replaces the records that change, and adds the new state.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 from longtalk.util.log import hiding
 from longtalk.util.log.content import make_record
 from longtalk.util.log.names import FACTS
 from longtalk.util.log.protocol import Log
+from longtalk.util.log.quotes import erasing_quotes_from, erasing_quotes_of, may_quote
 from longtalk.util.log.reading import all_messages, messages_at, opening_of, read_state, visible_backwards
 from longtalk.util.log.records import ERASED, NO_RECEIPT, Record
 from longtalk.util.log.redacting import Change, Text, changed_data, changed_form, changed_state, texts_in
 from longtalk.util.log.state import State
-
-# The calls and results of these tools repeat other messages, so they follow those into erasure.
-QUOTING_TOOLS = ("search_history", "read_output", "remember")
-QUOTE_CHARS = 24
 
 
 class Place(NamedTuple):
@@ -44,7 +40,7 @@ class _Plan:
 def places_of(log: Log, text: Text) -> list[Place]:
     """Where `erase_text` would find the text. Nothing is changed."""
     found: dict[object, tuple[str, str, int | None]] = {}
-    refs = set()
+    refs, in_quote = set(), _erasing_parts_of(text)
     for record in log.forwards():
         if record.state:
             for what, value in texts_in(record.state):
@@ -52,6 +48,8 @@ def places_of(log: Log, text: Text) -> list[Place]:
                     found[what if what == "summary" else (what, value)] = what, around, None
         elif around := _first_in(record, text):
             found[record.id] = "fact" if log.key == FACTS else "message", around, record.id
+        elif may_quote(record) and _redacted(record, in_quote):
+            found[record.id] = "message", "a tool's quote of a part of it", record.id
         refs.add(record.stored and record.stored["ref"])
     for name in set(log.contents()) - refs:
         if around := text.around(_read(log, name)):
@@ -63,8 +61,9 @@ def places_of(log: Log, text: Text) -> list[Place]:
 def erase_text_in(log: Log, text: Text) -> None:
     def plan() -> _Plan:
         plan = _Plan(read_state(log), change=text.erase, is_leftover=lambda each: bool(text.around(each)))
+        in_quote = _erasing_parts_of(text)
         for record in all_messages(log):
-            if new := _redacted(record, text.erase, text.spares_media):
+            if new := _redacted(record, in_quote if may_quote(record) else text.erase, text.spares_media):
                 plan.messages[record.id] = new
                 plan.openings[opening_of(record)] = opening_of(new)
         return plan
@@ -79,13 +78,26 @@ def erase_messages_in(log: Log, ids: Collection[int]) -> None:
         after = hiding.without(log, state, visible)
         plan = _Plan(after, {each: _tombstone(record) for each, record in gone.items()})
         plan.openings = {opening_of(record): after.opening for record in gone.values()}
-        change = _erasing_quotes_of([record.whole_text for record in gone.values()])
-        for record in log.forwards(min(gone)) if gone else ():
-            if record.id not in gone and _quotes(record) and (new := _redacted(record, change)):
-                plan.messages[record.id] = new
+        if gone:
+            change = erasing_quotes_of([record.whole_text for record in gone.values()])
+            plan.messages = _changed_quotes(log, change, after=min(gone)) | plan.messages
         return plan
 
     _carry_out(log, plan)
+
+
+def erase_quotes_in(log: Log, keys: Collection[str]) -> bool:
+    """Erase the tool results that quote the sessions with these keys. Returns whether there were any."""
+    change = erasing_quotes_from(keys)
+
+    def plan() -> _Plan:
+        return _Plan(
+            read_state(log), _changed_quotes(log, change), is_leftover=lambda each: change(each) != each
+        )
+
+    if found := bool(_changed_quotes(log, change)):
+        _carry_out(log, plan)
+    return found
 
 
 def erased_with(log: Log, target: Record) -> list[int]:
@@ -96,7 +108,7 @@ def erased_with(log: Log, target: Record) -> list[int]:
     callers: dict[object, int] = {}  # by the call's id, which a later call may use again
     caller_of: dict[int, int] = {}  # by the result's record
     for record in all_messages(log):
-        callers |= {call.get("id"): record.id for call in _calls(record)}
+        callers |= {call.get("id"): record.id for call in record.calls}
         if record.role == "tool" and (caller := callers.get(record.form["data"].get("tool_call_id"))):
             caller_of[record.id] = caller
         if record.id not in visible and (
@@ -181,6 +193,11 @@ def _redacted(record: Record, change: Change, spares_media: bool = True) -> Reco
     return replace(record, form=form, stored=None, metadata=metadata, redacted=is_redacted, request=request)
 
 
+def _changed_quotes(log: Log, change: Change, after: int = 0) -> dict[int, Record]:
+    quotes = filter(may_quote, log.forwards(after))
+    return {record.id: new for record in quotes if (new := _redacted(record, change))}
+
+
 def _first_in(record: Record, text: Text) -> str | None:
     found: list[str] = []
 
@@ -193,40 +210,14 @@ def _first_in(record: Record, text: Text) -> str | None:
     return found[0] if found else None
 
 
-def _erasing_quotes_of(texts: list[str]) -> Change:
-    """Erases any text that shares a stretch with one of `texts`, or is a part of one."""
-    texts = [" ".join(text.split()) for text in texts if text.strip()]
-    short = [text for text in texts if len(text) < QUOTE_CHARS]
-    pieces = {piece for text in texts for piece in islice(_stretches(text), 0, None, QUOTE_CHARS // 3)}
-
-    def change(value: str) -> str:
-        plain = " ".join(value.split())
-        is_part = len(plain) >= QUOTE_CHARS // 3 and any(plain in text for text in texts)
-        is_quote = is_part or any(text in plain for text in short) or not pieces.isdisjoint(_stretches(plain))
-        return ERASED if is_quote else value
-
-    return change
-
-
-def _stretches(text: str) -> Iterator[str]:
-    return (text[start : start + QUOTE_CHARS] for start in range(len(text) - QUOTE_CHARS + 1))
-
-
-def _quotes(record: Record) -> bool:
-    if record.state or record.erased:
-        return False
-    names = [record.name] if record.role == "tool" else [call.get("name") for call in _calls(record)]
-    return any(name in QUOTING_TOOLS for name in names)
-
-
-def _calls(record: Record) -> list[dict[str, Any]]:
-    data = record.form["data"]
-    calls = [*(data.get("tool_calls") or ()), *(data.get("invalid_tool_calls") or ())]
-    return [call for call in calls if isinstance(call, dict)]
+def _erasing_parts_of(text: Text) -> Change:
+    """For a quote, which may have been cut in the middle of the text."""
+    erase_quote = erasing_quotes_of([text.given])
+    return lambda value: text.erase(value) if text.around(value) else erase_quote(value)
 
 
 def _likeness(record: Record) -> object:
-    calls = [(call.get("name"), call.get("args")) for call in _calls(record)]
+    calls = [(call.get("name"), call.get("args")) for call in record.calls]
     return record.role, record.stored or record.form["data"]["content"], calls
 
 

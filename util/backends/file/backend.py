@@ -83,6 +83,15 @@ class FileBackend:
     def logs(self) -> Iterator[FileLog]:
         return (self.log(session_id) for session_id in self._read_each(self._session_in))
 
+    def logs_holding(self, text: str) -> Iterator[FileLog]:
+        wanted = text.encode()
+
+        def session_if_held(name: str) -> str | None:
+            with (self.folder / name).open("rb") as file:
+                return self._session_in(name) if any(wanted in line for line in file) else None
+
+        return map(self.log, self._read_each(session_if_held))
+
     def stamps(self) -> dict[str, str]:
         stamps = {}
         for name in self._file_names():
@@ -106,9 +115,14 @@ class FileBackend:
         return islice(filter(None, described), limit)
 
     def remove_user(self) -> None:
-        if self.user_id is not None and not (any(self.logs()) or self.facts_log().stamp()):
-            with files.explained("remove", self.folder), suppress(FileNotFoundError):
-                shutil.rmtree(self.folder)
+        names = _names_in(self.folder)  # only these go, so a session that begins meanwhile stays
+        if self.user_id is None or self.facts_log().stamp() or any(map(self._is_session, names)):
+            return
+        for path in map(self.folder.joinpath, names):
+            with files.explained("remove", path), suppress(FileNotFoundError):
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        with suppress(OSError):
+            self.folder.rmdir()
 
     def scrub(self, always: bool = False) -> None:
         """A file that was replaced or removed leaves nothing."""
@@ -120,6 +134,9 @@ class FileBackend:
 
     def _file_names(self) -> list[str]:
         return [name for name in _names_in(self.folder) if name.endswith(SUFFIX)]
+
+    def _is_session(self, name: str) -> bool:
+        return name.endswith(SUFFIX) and bool(self._unless_unreadable(self._session_in, name))
 
     def _read_each(self, read: Callable[[str], Result | None]) -> Iterator[Result]:
         self.unreadable = []

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from itertools import chain, islice
 from typing import Any
 
-from sqlalchemy import Engine, TextClause, bindparam, func, select, text
+from sqlalchemy import Engine, Exists, TextClause, bindparam, exists, func, select, text
 
 from longtalk.util._base import files
 from longtalk.util.backends import Location
@@ -111,6 +111,10 @@ class SQLBackend:
     def logs(self) -> Iterator[SQLLog]:
         return (self.log(session_id) for session_id, _ in self._stamps())
 
+    def logs_holding(self, text: str) -> Iterator[SQLLog]:
+        holds = _record.session == _session.session, _record.line.contains(text, autoescape=True)
+        return (self.log(session_id) for session_id, _ in self._stamps(exists().where(*holds)))
+
     def stamps(self) -> dict[str, str]:
         return {session_key(session_id): stamp for session_id, stamp in self._stamps()}
 
@@ -141,11 +145,12 @@ class SQLBackend:
     def scrub(self, always: bool = False) -> None:
         self.database.scrub(rewrite=always or self.database.vacuum)
 
-    def _stamps(self) -> Iterator[tuple[str, str]]:
-        if self.database.version() > 1:
-            rows = self.database.rows(_USERS_STAMPS, user=self._user_key)
-        else:
-            rows = () if self._user_key else self.database.rows(_STAMPS)
+    def _stamps(self, condition: Exists | None = None) -> Iterator[tuple[str, str]]:
+        has_users = self.database.version() > 1
+        query = _USERS_STAMPS if has_users else _STAMPS
+        if condition is not None:
+            query = query.where(condition)
+        rows = self.database.rows(query, user=self._user_key) if has_users or not self._user_key else ()
         return ((session_id, stamp) for name, stamp in rows if (session_id := json.loads(name)))
 
     def _latest(self, size: int, after: str) -> Iterator[tuple[Any, str]]:
