@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage
 from longtalk.util._base import sync
 from longtalk.util.errors import ContentRefusedError, ContextOverflowError, ModelError, UsageError
 from longtalk.util.graph.edits import Edits
-from longtalk.util.graph.ledger import Ledger
+from longtalk.util.graph.ledger import GONE, Ledger
 from longtalk.util.graph.recording import record_state, said
 from longtalk.util.history.history import History
 from longtalk.util.llm.failures import check_reply
@@ -115,6 +115,7 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         async with notices_to(get_config()):
             edits = Edits(said(state["messages"]), said(request.messages))
             ledger = await record_state(history, options, state, edits, self._follows, _has_checkpoints())
+            await sync.call(_refuse_if_deleted, history, state, ledger)
             question = await sync.call(_hear, history, options, state, ledger)
             options = replace(options, edits=edits.by_record(ledger))
             response, options = await _ask(history, options, request, handler)
@@ -210,6 +211,14 @@ async def _tries_again(memory: Memory, response: ModelResponse) -> bool:
     except ModelError:
         pass
     return False
+
+
+def _refuse_if_deleted(history: History, state: Any, ledger: Ledger) -> None:
+    """The window would hold nothing to answer."""
+    if state["messages"] and ledger.record_of(state["messages"][-1]) == GONE and not history.state().total:
+        raise UsageError(
+            f"The session {history.session_id!r} was deleted during this run. Ask the question again."
+        )
 
 
 def _hear(history: History, options: Options, state: Any, ledger: Ledger) -> int | None:

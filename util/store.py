@@ -87,7 +87,7 @@ class Store:
     @property
     def facts(self) -> Facts:
         """What is known of this user, to list, add to and delete from."""
-        return Facts(self.backend)
+        return Facts(self._backend)
 
     def user(self, user_id: str) -> "Store":
         """Return a user's store. There is nothing to register first.
@@ -134,6 +134,10 @@ class Store:
         """
         from longtalk.util.recall.search import search_backend
 
+        if not isinstance(query, str):
+            raise UsageError(f"query is {query!r:.60}. Give the words to look for, as text.")
+        if not isinstance(since, datetime | None):
+            raise UsageError(f"since is {since!r:.60}. Give a datetime, or None.")
         return search_backend(self.backend, query, check_limit(limit), since)
 
     def erase_text(self, text: str) -> int:

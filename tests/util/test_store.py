@@ -198,3 +198,14 @@ def test_no_call_shows_or_changes_anything_of_another_user(root):
     kept = stamps(root), stamps(users["charlie"])
     root.delete_user("Ann")
     assert (stamps(root), stamps(users["charlie"])) == kept
+
+
+@pytest.mark.parametrize("wrong", [{"query": None}, {"since": "2026-03-01"}], ids=str)
+def test_a_wrong_query_or_time_is_refused(wrong):
+    with pytest.raises(UsageError, match=next(iter(wrong))):
+        open_store().search(**{"query": "hotel"} | wrong)
+
+
+def test_a_url_given_as_the_storage_does_not_show_its_password():
+    with pytest.raises(UsageError, match=r"no storage 'postgresql://ann:\*\*\*@"):
+        open_store("postgresql://ann:hunter2@/chats")

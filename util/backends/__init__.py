@@ -43,7 +43,7 @@ def _open_root(storage: str, location: AnyLocation, vacuum: bool) -> Backend:
         from longtalk.util.backends.sql.backend import open_sql_backend
 
         return open_sql_backend(location, vacuum)
-    raise UsageError(f"There is no storage {storage!r}. Use 'memory', 'file' or 'sql'.")
+    raise UsageError(f"There is no storage {mask_url(str(storage))!r}. Use 'memory', 'file' or 'sql'.")
 
 
 def as_path(location: AnyLocation) -> Location:

@@ -1,15 +1,18 @@
 """A user's facts: listing, adding and deleting them."""
 
 import builtins
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from longtalk.util._base import sync
 from longtalk.util.errors import BudgetError, UsageError
-from longtalk.util.facts.standing import Entry, Fact, Source, gist, known_of
+from longtalk.util.facts.standing import Entry, Fact, Known, Source, entries_of, gist, known_of
 from longtalk.util.llm.estimate import estimate_text
+from longtalk.util.log.erasing import finish_erasures
 from longtalk.util.log.protocol import Backend
-from longtalk.util.log.records import now
+from longtalk.util.log.reading import message_at
+from longtalk.util.log.records import Record, now
 from longtalk.util.log.turn_lock import between_turns
 
 if TYPE_CHECKING:
@@ -36,7 +39,7 @@ class Facts:
 
     def list(self) -> builtins.list[Fact]:
         """Return the facts that stand, oldest first."""
-        return known_of(self._backend).facts
+        return self._known().facts
 
     def add(self, text: str, replaces: int | None = None) -> Fact:
         """Save a fact, and return it. If the list is full, this raises BudgetError and drops nothing.
@@ -56,7 +59,7 @@ class Facts:
         log = self._log()
         with between_turns(log.log):
             fact = self._with_id(id)
-            entries = known_of(self._backend).saying(fact.text)
+            entries = self._known().saying(fact.text)
             # These entries say so first. They outlast the text, and keep what it replaced from returning.
             self._append(log, "", [entry.fact.source for entry in entries], entries)
             for entry in entries:
@@ -82,7 +85,7 @@ class Facts:
         text = _checked(text)
         log = self._log()
         with between_turns(log.log):
-            known = known_of(self._backend)
+            known = self._known()
             old = [] if replaces is None else known.saying(self._with_id(replaces).text)
             session = source and source[0]
             twins = [entry for entry in known.saying(text) if entry.fact.session_id == session]
@@ -99,6 +102,18 @@ class Facts:
             record = next(log.backwards())
             return Fact(record.id, text, record.time, *source or ())
 
+    def move(self, history: "History", places: Mapping[str | None, int]) -> None:
+        """Point facts at the new records of their messages. `places` gives those by LangChain's id."""
+        moves = {}
+        for fact, _ in entries_of(self._backend):
+            if fact.session_id == history.session_id and fact.message_id:
+                source = message_at(history.log, fact.message_id)
+                if source and (place := places.get(source.message_id, source.id)) != source.id:
+                    moves[fact.id] = place
+        if moves:
+            history.mark_remembered(*moves.values())
+            self._log().change_messages(moves, lambda record: _naming(record, moves[record.id]))
+
     def named(self, name: str) -> int:
         """The id of the fact that a model means, by its number or by its words."""
         facts, name = self.list(), gist(name.strip("[]# "))
@@ -110,8 +125,12 @@ class Facts:
             raise UsageError(f"Give the number of the fact to replace. The numbers are: {numbers}.")
         return found[0].id
 
+    def _known(self) -> Known:
+        finish_erasures(self._backend)
+        return known_of(self._backend)
+
     def _with_id(self, id: int) -> Fact:
-        for entry in known_of(self._backend).standing:
+        for entry in self._known().standing:
             if str(entry.fact.id) == str(id):  # a web route gives it as text
                 return entry.fact
         raise UsageError(f"There is no fact {id!r:.40}. List the facts to see their ids.")
@@ -138,6 +157,12 @@ class Facts:
 def listed(facts: Iterable[Fact]) -> str:
     """The facts as a model reads them."""
     return "\n".join(f"[{fact.id}] {fact.time[:10]} {fact.text}" for fact in facts)
+
+
+def _naming(fact: Record, message_id: int) -> Record:
+    data = fact.form["data"]
+    links = data["additional_kwargs"] | {"message_id": message_id}
+    return replace(fact, form=fact.form | {"data": data | {"additional_kwargs": links}})
 
 
 def _checked(text: str) -> str:

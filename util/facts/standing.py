@@ -1,6 +1,6 @@
 """Which facts stand. That is worked out, never stored, so that a fact can't outlive its message.
 
-The facts log only grows. Each entry names the message that it came from, and the entries that it replaces.
+Each entry of the facts log names the message that it came from, and the entries that it replaces.
 It counts for as long as its session's state lists that message in `remembered`.
 """
 
@@ -75,8 +75,13 @@ class Known(NamedTuple):
         return [entry for entry in self.standing if gist(entry.fact.text) == gist(text)]
 
 
+def entries_of(backend: Backend) -> list[Entry]:
+    """All that are not erased, whether they stand or not."""
+    return _read(backend.facts_log(), _entries)
+
+
 def known_of(backend: Backend) -> Known:
-    entries = _read(backend.facts_log(), _entries)
+    entries = entries_of(backend)
     sessions = {entry.fact.session_id for entry in entries if entry.fact.session_id}
     remembered = {each: _read(backend.log(each), lambda log: read_state(log).remembered) for each in sessions}
     live = [

@@ -24,6 +24,7 @@ MOST_RECORDS_BACK = 4096  # to find a thread's first question, when it is run ag
 @dataclass
 class Changes:
     hide: set[int] = field(default_factory=set)
+    trimmed: set[int] = field(default_factory=set)  # hidden only to make room, so their facts stand
     add: list[BaseMessage] = field(default_factory=list)
     copies: dict[str | None, Record] = field(default_factory=dict)  # what to store again, by message id
 
@@ -42,13 +43,18 @@ class Follower:
         self._history, self._ledger, self._edits, self._hides = history, ledger, edits, hides
         self._is_fresh = not ledger.stored
         self._replays = hides and has_checkpoints and self._is_fresh
+        # The mirror of a stock history also begins again in each process, though nothing was deleted.
+        self._was_deleted = ledger.forget_if_deleted(history.log) and history.backend is not None
         self._later = ledger.read_on(history.log)
         self._dropped = _dropped_spans(self._later)  # by another branch of the graph
         self._changes = Changes()
 
     def changes_for(self, messages: Sequence[BaseMessage]) -> Changes:
         ledger, changes = self._ledger, self._changes
+        if self._was_deleted:
+            self._give_up_open_turn(messages)
         held = {entry[0] for entry in ledger.stored.values()}
+        changes.trimmed = self._trimmed(messages)
         rest = self._without_gone(messages[self._unchanged(messages) :])
         is_transcript = self._is_transcript(rest, messages)
         stored = self._last_turns(rest) if is_transcript else self._candidates(rest)
@@ -62,6 +68,23 @@ class Follower:
             passed = self._passed_over(rest, found, stored, kept) if is_transcript else stored
             changes.hide = (held | {record.id for record in passed if record.id in visible}) - kept - {GONE}
         return changes
+
+    def _give_up_open_turn(self, messages: Sequence[BaseMessage]) -> None:
+        """An answer that was under way must not bring back a deleted session."""
+        known = [place for place, each in enumerate(messages, 1) if each.id in self._ledger.stored]
+        start = known[-1] if known else len(messages)
+        for message in takewhile(lambda each: each.type != "human", messages[start:]):
+            self._ledger.note(message, GONE)
+
+    def _trimmed(self, messages: Sequence[BaseMessage]) -> set[int]:
+        """The oldest records, if the state has dropped them and goes on from later ones or from a summary."""
+        ids = {message.id for message in messages}
+        known = sorted((entry[0], name in ids) for name, entry in self._ledger.stored.items())
+        # Those who trim a state often keep its first message.
+        end = next((place for place, (_, is_kept) in enumerate(known) if place and is_kept), 0)
+        if not end and any(each.additional_kwargs.get("lc_source") == "summarization" for each in messages):
+            end = len(known)
+        return {record_id for record_id, is_kept in known[:end] if not is_kept}
 
     def _unchanged(self, messages: Sequence[BaseMessage]) -> int:
         """How many of the first messages the history has as they are."""

@@ -49,15 +49,18 @@ class Ledger:
     def note(self, message: BaseMessage, record_id: int) -> None:
         self.stored[message.id or ""] = (record_id, digest(message))
 
+    def forget_if_deleted(self, log: Log) -> bool:
+        """Whether the session was deleted since. Its ids then begin again, and ours mean nothing."""
+        record_id, time = self.last
+        if not record_id or [record.time for record in log.pick([record_id])] == [time]:
+            return False
+        self.stored = {name: (GONE, entry[1]) for name, entry in self.stored.items()}
+        self.last, self.unsent = (0, ""), ()
+        return True
+
     def read_on(self, log: Log) -> list[Record]:
         """The records that the log has gained since, which then count as read."""
-        records = list(log.forwards(max(self.last[0] - 1, 0)))
-        if self.last[0]:
-            if records and (records[0].id, records[0].time) == tuple(self.last):
-                del records[0]
-            else:  # the session was erased, and its ids have begun again
-                self.stored = {name: (GONE, entry[1]) for name, entry in self.stored.items()}
-                self.last, self.unsent, records = (0, ""), (), list(log.forwards())
+        records = list(log.forwards(self.last[0]))
         self.last = (records[-1].id, records[-1].time) if records else self.last
         return records
 

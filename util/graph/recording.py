@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage
 
 from longtalk.util._base import sync
 from longtalk.util.errors import StorageError
+from longtalk.util.facts.facts import Facts
 from longtalk.util.graph.edits import Edits
 from longtalk.util.graph.following import Changes, Follower
 from longtalk.util.graph.ledger import GONE, Ledger
@@ -50,7 +51,7 @@ async def record_state(
             return Receipt(*receipt if is_reply else ())._replace(thread=ledger.thread)
 
         if changes.hide:
-            history.hide([(each, each + 1) for each in changes.hide])
+            history.hide([(each, each + 1) for each in changes.hide], changes.trimmed)
         if any(message.type == "human" for message in changes.add):
             keep_system(history, options)
         for each, group in groupby(changes.add, receipt_of):
@@ -59,6 +60,7 @@ async def record_state(
         places = {record.message_id: record.id for record in records if record.thread == ledger.thread}
         for message in changes.add:
             ledger.note(message, places.get(message.id, GONE))
+        _move_facts(history, ledger, changes)
         turn_state(history, options).must_reply = bool(messages) and messages[-1].type != "ai"
         return ledger
 
@@ -68,6 +70,13 @@ async def record_state(
         if reply is None:
             raise
         return await write_after_failure(write, [reply], error)
+
+
+def _move_facts(history: History, ledger: Ledger, changes: Changes) -> None:
+    """A message that was stored again, as after an edit before it, takes its facts along."""
+    questions = (name for name, copy in changes.copies.items() if copy.role == "human")
+    if places := {name: place for name in questions if (place := ledger.stored.get(name or "", [GONE])[0])}:
+        Facts(history.log.backend).move(history, places)
 
 
 def _form(message: BaseMessage, changes: Changes, edits: Edits) -> BaseMessage:

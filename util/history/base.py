@@ -25,7 +25,7 @@ from longtalk.util.log.content import is_simple, make_record
 from longtalk.util.log.erasing import finish_erasures
 from longtalk.util.log.names import new_session_id
 from longtalk.util.log.protocol import Backend, Log
-from longtalk.util.log.reading import advance, read_state, visible_backwards
+from longtalk.util.log.reading import advance, messages_at, read_state, visible_backwards
 from longtalk.util.log.records import NO_RECEIPT, Receipt, Record, StateKind, now
 from longtalk.util.log.state import Span, State
 from longtalk.util.log.turn_lock import between_turns
@@ -183,6 +183,12 @@ class BaseHistory(BaseChatMessageHistory):
             if (changed := change(state)) != state:
                 self._write_state(kind, changed, time=time)
 
+    def change_messages(self, ids: Collection[int], change: Callable[[Record], Record]) -> None:
+        """Replace these messages where they lie, in one step."""
+        with self._writing() as state:
+            if changed := {each: change(record) for each, record in messages_at(self.log, ids).items()}:
+                self.log.rewrite(changed, [Record(state.last_id + 1, now(), "state", state=state)])
+
     def set_state(self, kind: StateKind = "state", **fields: Any) -> None:
         state = self.state()
         if any(getattr(state, name) != value for name, value in fields.items()):
@@ -191,6 +197,12 @@ class BaseHistory(BaseChatMessageHistory):
     def withhold(self, *spans: Span) -> None:
         """Keep these messages in the history, but out of every later request."""
         self.amend("state", lambda state: replace(state, withheld=(*state.withheld, *spans)))
+
+    def mark_remembered(self, *record_ids: int) -> None:
+        """Let the facts that name these messages stand."""
+        self.amend(
+            "state", lambda state: replace(state, remembered=tuple(sorted({*state.remembered, *record_ids})))
+        )
 
     def hide_all(self) -> None:
         """Start afresh, in a way that `undo` can reverse."""
@@ -204,10 +216,10 @@ class BaseHistory(BaseChatMessageHistory):
         with between_turns(self.log), self._writing() as state:
             self._write_state("hide", hiding.hidden_below(self.log, state, record_id, cleared=False))
 
-    def hide(self, spans: Collection[Span]) -> None:
-        """Hide the messages in these spans, wherever they stand. A summary of any of them goes too."""
+    def hide(self, spans: Collection[Span], trimmed: Collection[int] = ()) -> None:
+        """Hide the messages in these spans, with any summary of them. Only the `trimmed` keep their facts."""
         with self._writing() as state:
-            state, hidden = hiding.hidden_within(self.log, state, spans)
+            state, hidden = hiding.hidden_within(self.log, state, spans, trimmed)
             if hidden:
                 self._write_state("hide", state, spans=hidden)
 

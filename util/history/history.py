@@ -126,20 +126,17 @@ class History(BaseHistory):
             id: The message's, from `page`.
             metadata: JSON values, up to 1 MB in all. They join the earlier ones, and None removes one.
         """
-        self._message(id)  # before the lock, which would create the store
-        with self._writing() as state:
-            record = self._message(id)
-            noted = {
-                name: each
-                for name, each in {**(record.metadata or {}), **metadata}.items()
-                if each is not None
-            }
-            if len(body := to_json(noted)) > MAX_METADATA_BYTES:
+
+        def annotated(record: Record) -> Record:
+            merged = (record.metadata or {}) | metadata
+            body = to_json({name: each for name, each in merged.items() if each is not None})
+            if len(body) > MAX_METADATA_BYTES:
                 raise UsageError(
                     "A message's metadata may take up to 1 MB. Keep more in a table of your own."
                 )
-            changed = {record.id: replace(record, metadata=json.loads(body))}
-            self.log.rewrite(changed, [Record(state.last_id + 1, now(), "state", state=state)])
+            return replace(record, metadata=json.loads(body))
+
+        self.change_messages([self._message(id).id], annotated)
 
     def rewind(self, id: int) -> list[BaseMessage]:
         """Hide a message and all after it, and return them. To edit a question, rewind to it and ask again.

@@ -26,14 +26,14 @@ _STREAMING_FIELDS = ("tool_call_chunks", "chunk_position")
 
 def read_messages(given: Iterable[MessageLike]) -> tuple[list[BaseMessage], list[str | None]]:
     """The messages, and the time of each one that names it."""
-    if isinstance(given, str | Mapping | BaseMessage):
+    if isinstance(given, str | Mapping | BaseMessage) or not isinstance(given, Iterable):
         raise UsageError("Give a list of messages, such as [('human', 'Hello'), ('ai', 'Hi')].")
     messages, times = [], []
     for number, each in enumerate(given, 1):
         try:
             messages.append(_message(each))
             times.append(_time(each.get("time")) if isinstance(each, Mapping) else None)
-        except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError) as error:
+        except (*MALFORMED, NotImplementedError) as error:
             raise UsageError(
                 f"Message {number} can't be read: {str(error).splitlines()[0][:200].rstrip('.')}. "
                 "Give a message, a (role, text) pair, or a dict with `type` or `role`, and `content`."

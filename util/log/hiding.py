@@ -58,8 +58,13 @@ def with_hidden_end(state: State, first_id: int) -> State:
     return state.changed(hidden=merged([*state.hidden, (first_id, state.last_id + 1)]))
 
 
-def hidden_within(log: Log, state: State, spans: Collection[Span]) -> tuple[State, tuple[Span, ...]]:
-    """The state without the messages in these spans, and the spans of those that were still visible."""
+def hidden_within(
+    log: Log, state: State, spans: Collection[Span], trimmed: Collection[int] = ()
+) -> tuple[State, tuple[Span, ...]]:
+    """The state without the messages in these spans, and the spans of those that were still visible.
+
+    Their facts are taken back, apart from those of the messages that were only `trimmed`.
+    """
     spans = merged(spans)
     gone: list[Record] = []
     # Each of these reaches down to the message before it, so that they join up with earlier ones.
@@ -78,7 +83,7 @@ def hidden_within(log: Log, state: State, spans: Collection[Span]) -> tuple[Stat
         return state, ()
     hidden = merged([*state.hidden, *wide]) if state.last_id + 1 - gone[0].id >= NEAR else state.hidden
     after = without(log, state, gone).changed(hidden=hidden, gaps=state.gaps + 1)
-    remembered = tuple(each for each in after.remembered if not within(spans, each))
+    remembered = tuple(each for each in after.remembered if each in trimmed or not within(spans, each))
     return after.changed(remembered=remembered), merged((each.id, each.id + 1) for each in gone)
 
 
