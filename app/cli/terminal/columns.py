@@ -1,11 +1,14 @@
 """Fitting plain text into columns. Listings run to thousands of rows, too many for rich's tables."""
 
+import re
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate
 
 GAP = "  "
+_CJK = r"\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
+_WORD = rf"[（「『《“]*(?:[{_CJK}][，。、；：！？）」』》”]*|[^ {_CJK}]+)"
 
 
 def width_of(text: str) -> int:
@@ -28,6 +31,29 @@ def shorten(text: str, width: int) -> str:
         return set_cell_size(text, room).rstrip() + "…"
     end = room if text.isascii() else bisect(list(accumulate(map(_character_width, text[:room]))), room)
     return text[:end] + "…"
+
+
+def row_breaks(text: str, width: int, chop: Callable[[str, int], list[str]] | None = None) -> list[int]:
+    """Where rows begin: at a word, or between Chinese characters. `chop` divides too wide a word."""
+    breaks: list[int] = []
+    used = position = 0
+    # The first pattern takes milliseconds to compile, which the first prompt should not wait for.
+    for word in re.finditer("[^ ]+" if text.isascii() else _WORD, text):
+        used += word.start() - position
+        position = word.start()
+        for part in chop(word[0], width) if chop and width_of(word[0]) > width else [word[0]]:
+            if used and used + width_of(part) > width:
+                breaks.append(position)
+                used = 0
+            used += width_of(part)
+            position += len(part)
+    return breaks
+
+
+def wrapped(line: str, width: int) -> list[str]:
+    """At least one row. A word that is too wide stays whole, so that a path or a URL can be copied."""
+    starts = [0, *row_breaks(line, width)]
+    return [line[start:end].rstrip() for start, end in zip(starts, [*starts[1:], None], strict=True)]
 
 
 def squeeze(widths: Sequence[int], room: int) -> list[int]:

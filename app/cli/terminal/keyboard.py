@@ -22,6 +22,7 @@ from prompt_toolkit.utils import is_dumb_terminal
 from longtalk.app.cli.terminal.columns import shorten
 from longtalk.app.cli.terminal.display import OpenPrompt
 from longtalk.app.cli.terminal.escaping import one_line
+from longtalk.app.cli.wording import is_yes
 
 # No finger follows Enter with another key this quickly, so whatever does was pasted.
 _PASTE_GAP_SECONDS = 0.01
@@ -80,7 +81,7 @@ class Keyboard:
                 return False
             finally:
                 store_typeahead(self._input, typed_ahead + get_typeahead(self._input))
-        return answer.strip().lower() in {"y", "yes"}
+        return is_yes(answer)
 
     @contextmanager
     def holding(self) -> Iterator[None]:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import logging
 import sys
-import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from longtalk.app.cli.terminal.activity import Activity
-from longtalk.app.cli.terminal.columns import align, shorten, width_of
+from longtalk.app.cli.terminal.columns import align, shorten, width_of, wrapped
 from longtalk.app.cli.terminal.display import Display, OpenPrompt, undisturbed
 from longtalk.app.cli.terminal.escaping import escape_controls, one_line
 from longtalk.app.cli.terminal.reply import Reply
@@ -48,12 +47,20 @@ class Screen:
     def remark(self, text: str, remark: str) -> None:
         """A line that ends on a dim remark in brackets. That gets a row of its own if both don't fit."""
         text, remark = one_line(text), f"({one_line(remark)})" if remark else ""
-        is_long = self.is_terminal and width_of(f"{text} {remark}") > self._out.size.columns
-        gap = "\n   " if is_long else " "
+        gap = " "
+        if self.is_terminal and width_of(f"{text} {remark}") > self._out.size.columns:
+            gap = "\n   "
+            text = gap.join(wrapped(text, self._out.size.columns - 3))
         self._say(self._out, self._out.paint(text) + (gap + self._out.paint(remark, "dim") if remark else ""))
 
     def note(self, text: str) -> None:
         self._aside(text, "dim")
+
+    def suggest(self, text: str, command: str) -> None:
+        """A note that ends on a command. No line break divides that, so it can be copied."""
+        is_long = self._err.is_terminal and width_of(f"{text} {command}") > self._err.size.columns
+        lines = escape_controls(text + ("\n" if is_long else " ") + command)
+        self._say(self._err, self._err.paint(lines, "dim"))
 
     def warn(self, text: str) -> None:
         self._aside(f"Warning: {text}", "yellow")
@@ -172,10 +179,7 @@ class Screen:
         # Even when stderr is a file, it is a person who will read it.
         lines = escape_controls(text).split("\n")
         if self._err.is_terminal:
-            wrapper = textwrap.TextWrapper(
-                self._err.size.columns, break_long_words=False, break_on_hyphens=False
-            )
-            lines = [wrapper.fill(line) for line in lines]
+            lines = [row for line in lines for row in wrapped(line.expandtabs(4), self._err.size.columns)]
         self._say(self._err, self._err.paint("\n".join(lines), style))
 
     def _say(self, stream: Stream, painted: str) -> None:

@@ -173,3 +173,20 @@ def test_a_dumb_terminal_gets_no_escape_codes():
     terminal = finished(SHOW_EVERYWHERE, env={"TERM": "dumb"})
     assert terminal.text().count("[red]␛[2J") == 7
     assert "\x1b" not in terminal.raw
+
+
+def test_a_note_wraps_by_its_width_on_the_screen():
+    terminal = finished("screen.note('From: 京都旅行计划，樱花和寺庙; ferry one; And it?')", columns=20)
+    assert terminal.text().split("\n") == ["From: 京都旅行计划，", "樱花和寺庙; ferry", "one; And it?"]
+
+
+def test_a_suggested_command_is_never_divided():
+    command = "longtalk --session abc --model a-long-name"
+    terminal = finished(f"screen.suggest('Go on:', 'it'); screen.suggest('Go on:', {command!r})", columns=30)
+    assert terminal.text().startswith("Go on: it\nGo on:\nlongtalk")
+    assert command in terminal.raw
+
+
+def test_a_long_line_with_a_remark_keeps_its_indent():
+    terminal = finished("screen.remark('1. 我住在上海，家里有两只猫', 'today')", columns=20)
+    assert terminal.text().split("\n") == ["1. 我住在上海，家", "   里有两只猫", "   (today)"]
