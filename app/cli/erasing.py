@@ -34,13 +34,14 @@ def erase_text(
     _show(screen, places)
     if not agrees(f"Erase it from {counted(len(places), 'place')} for good?"):
         return False
-    with reporting_facts(screen, store), screen.waiting("Erasing…"):
-        if in_pins:
-            always_pins().change(lambda pins: list(map(wanted.erase, pins)))
-        count = store.erase_text(text) + len(in_pins)
-    screen.note(
-        f"Erased it from {counted(count, 'place')}. Your exports, and what a server has, are untouched."
-    )
+    with reporting_facts(screen, store):
+        with screen.waiting("Erasing…"):
+            if in_pins:
+                always_pins().change(lambda pins: list(map(wanted.erase, pins)))
+            count = store.erase_text(text) + len(in_pins)
+        screen.note(
+            f"Erased it from {counted(count, 'place')}. Your exports, and what a server has, are untouched."
+        )
     return True
 
 

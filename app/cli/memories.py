@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from longtalk import Fact, History
 
 _CHANGES = "add TEXT | edit N TEXT | remove N"
+_PRIVATE = "A private chat stores nothing. /remember TEXT pins a fact until it ends."
 
 
 class Item(NamedTuple):
@@ -37,6 +38,7 @@ class Memories:
         self._store = store
         self._history = history
         self._command = "/memories" if history else "longtalk memories"
+        self._is_private = settings.private and history is not None
 
     def items(self) -> list[Item]:
         pins = read_state(self._history.log).pins if self._history else ()
@@ -52,7 +54,9 @@ class Memories:
         for number, item in enumerate(items, 1):
             source = source_of(self._store, item.fact) if item.fact else "always" * (item.kind == "always")
             self._screen.remark(f"{number}. {item.text}", source)
-        if items:
+        if self._is_private:
+            self._screen.note(_PRIVATE)
+        elif items:
             self._screen.note(f"To change them: {self._command} {_CHANGES}")
         else:
             self._screen.note(
@@ -102,6 +106,8 @@ class Memories:
             )
 
     def _save(self, words: list[str], replaces: int | None = None) -> None:
+        if self._is_private:
+            raise UsageError(_PRIVATE)
         self._screen.note(f"Remembered: {self._store.facts.add(' '.join(words), replaces).text}")
 
     def _item(self, number: str) -> Item:
@@ -135,4 +141,4 @@ def reporting_facts(screen: Screen, store: Store) -> Iterator[None]:
         if id not in before:
             screen.note(f"Remembered again: {text}")
         elif text != before[id]:
-            screen.note(f"A fact now reads: {text} (/memories or `longtalk memories` can remove it)")
+            screen.note(f"A fact now reads: {text}\n/memories or `longtalk memories` can remove it.")

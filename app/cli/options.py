@@ -43,7 +43,7 @@ def storage_option(default: str) -> Decorator:
 STORE_OPTIONS = [
     storage_option("file"),
     click.option("--location", metavar="FOLDER_OR_URL", help="The folder or the database that holds them."),
-    click.option("--user", metavar="NAME", help="A separate set of sessions and facts, such as work."),
+    click.option("--user", metavar="NAME", help="A separate memory, such as work."),
 ]
 SERVER_OPTIONS = [
     click.option("-m", "--model", metavar="NAME", help="NAME, PROVIDER:NAME, local, or local:PATH_OR_REPO."),
@@ -70,7 +70,7 @@ SESSION_OPTIONS = [
     ),
     click.option("--budget", metavar="N", help="The most tokens in one request."),
     click.option("--max-messages", metavar="N", help="The most messages in one request."),
-    click.option("--no-stream", is_flag=True, help="Show each reply only once it is whole."),
+    click.option("--no-stream", is_flag=True, help="Request each reply whole."),
 ]
 TALK_OPTIONS = [
     click.option("-c", "--continue", "last", is_flag=True, help="Go on with the last session."),
@@ -89,7 +89,11 @@ TALK_OPTIONS = [
     ),
     *SESSION_OPTIONS,
     click.option("--summary-model", metavar="NAME", help="A cheaper model to write the summaries."),
-    click.option("--embeddings", metavar="NAME|local|none", help="Recall by meaning as well as by words."),
+    click.option(
+        "--embeddings",
+        metavar="NAME|local|none",
+        help="Recall by meaning too. [default: local under --scope user]",
+    ),
     click.option("--clip-chars", metavar="N", help="Clip tool results above this length. [default: 10000]"),
     click.option("--no-tools", is_flag=True, help="Give the model no tools."),
     click.option("--stream", is_flag=True, default=None, help="Stream the answer into a pipe too."),
@@ -97,8 +101,13 @@ TALK_OPTIONS = [
 JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 QUESTION_OPTIONS = [
     *TALK_OPTIONS,
-    JSON_OPTION,
-    click.option("--schema", type=click.Path(), help="Answer in JSON that follows the schema in this file."),
+    click.option("--json", "as_json", is_flag=True, help="Print the answer and its details as JSON."),
+    click.option(
+        "--schema",
+        type=click.Path(),
+        metavar="FILE",
+        help="Answer in JSON that follows the schema in this file.",
+    ),
 ]
 
 

@@ -4,7 +4,6 @@ import difflib
 import sys
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from longtalk import LongtalkError, SessionInfo, Store, open_store
 from longtalk.app.cli.terminal.columns import shorten
@@ -14,9 +13,6 @@ from longtalk.app.cli.transcript import preview
 from longtalk.app.cli.wording import folded, is_yes, local_time
 from longtalk.app.settings import Settings
 from longtalk.util.internal import Log, to_json
-
-if TYPE_CHECKING:
-    pass
 
 MOST_SUGGESTED = 5
 TITLE_WIDTH = 30

@@ -37,11 +37,18 @@ class Answer:
 
 
 def take_turn(
-    screen: Screen, chain: Chain, question: HumanMessage | None, stream: bool, showing: Showing
+    screen: Screen,
+    chain: Chain,
+    question: HumanMessage | None,
+    stream: bool,
+    showing: Showing,
+    told_of_clipping: bool = False,
 ) -> Answer:
     """With no question, the last one is answered again."""
     with screen.reply() as reply:
-        view = _TurnView(screen, reply, "whole" if showing == "live" and not stream else showing)
+        view = _TurnView(
+            screen, reply, "whole" if showing == "live" and not stream else showing, told_of_clipping
+        )
         config = RunnableConfig(callbacks=[view])
         try:
             if stream:
@@ -64,8 +71,9 @@ def take_turn(
 
 
 class _TurnView(BaseCallbackHandler):
-    def __init__(self, screen: Screen, reply: Reply, showing: Showing) -> None:
+    def __init__(self, screen: Screen, reply: Reply, showing: Showing, told_of_clipping: bool) -> None:
         self.answer = Answer()
+        self._told_of_clipping = told_of_clipping
         self._screen = screen
         self._reply = reply
         self._showing = showing
@@ -101,6 +109,8 @@ class _TurnView(BaseCallbackHandler):
         if name != "longtalk":
             return
         self.answer.notices.append(data)
+        if self._told_of_clipping and data["kind"] == "left_out" and "was clipped" in data["text"]:
+            return
         if (data["kind"], data["level"]) == ("remembered", "info"):
             self._screen.note(data["text"])
         elif data["kind"] != "recalled":  # that one goes under the reply

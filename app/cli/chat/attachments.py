@@ -152,7 +152,8 @@ def describe_portion(
         else "With --strategy auto, passages from the rest would be recalled."
     )
     share = f"{math.floor(portion.share * 100)}%" if portion.share >= 0.01 else "under 1%"
-    return f"Sending {share} of {describe(texts)}, the start and the end: {size} don't fit in {why}. {rest}"
+    sent = f"Sending {share} of {describe(texts)}, clipped to the start and the end"
+    return f"{sent}: {size} don't fit in {why}. {rest} All of it is stored."
 
 
 def _read_many(screen: Screen, path: Path, name: str) -> list[Document]:

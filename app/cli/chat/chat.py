@@ -65,6 +65,11 @@ class Chat:
     def history(self) -> History:
         return self.sessions.store.history(self.log.session_id)
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether turns get the user's facts and other chats, as far as is known without asking."""
+        return (self._built[0].scope if self._built else self.scope) == "user"
+
     def memory(self) -> Memory:
         """What the next turn would use."""
         return self._chain().memory()
@@ -118,7 +123,8 @@ class Chat:
                 "此模型几乎不懂中文，请用 -m 或 --base-url 换一个模型。"
             )
         self.attachments, self._unanswered = [], question
-        answer = take_turn(self.screen, chain, question, self.settings.stream and not self.schema, showing)
+        stream = self.settings.stream and not self.schema
+        answer = take_turn(self.screen, chain, question, stream, showing, told_of_clipping="clipped" in note)
         self._unanswered = None
         if self._recipe().skips_summaries and self.history.state().start:
             self._warn_once(

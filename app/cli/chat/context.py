@@ -15,7 +15,7 @@ from longtalk.app.cli.wording import local_date, local_time
 from longtalk.util.internal import text_of
 
 if TYPE_CHECKING:
-    from longtalk import Stats, Window
+    from longtalk import Excerpt, Stats, Window
     from longtalk.util.internal import Record, State
 
 WIDEST_BAR = 72
@@ -62,10 +62,15 @@ def show_sources(screen: Screen, window: Window, store: Store) -> None:
         screen.remark(f"- {fact.text}", source_of(store, fact))
     if window.excerpts:
         screen.line("Recalled", "bold")
-    for each in window.excerpts:
+    by_source: dict[str, list[Excerpt]] = {}
+    for each in sorted(window.excerpts, key=lambda each: (each.time, each.message_id)):
         place = chat_name(each.session_id, each.title) if each.elsewhere else "this chat"
-        source = f"{local_date(each.time)}, in {place}" + ", outdated" * each.outdated
-        screen.remark(shorten(f"- {each.role}: {one_line(each.text[:500])}", WIDEST_BAR), source)
+        by_source.setdefault(f"{local_date(each.time)}, in {place}", []).append(each)
+    for source, excerpts in by_source.items():
+        screen.line(one_line(source), "cyan")
+        for each in excerpts:
+            who = each.role + " (outdated)" * each.outdated
+            screen.line(shorten(f"  {who}: {one_line(each.text[:500])}", WIDEST_BAR))
 
 
 def show_request(screen: Screen, window: Window) -> None:

@@ -87,6 +87,8 @@ def _chat_in_terminal(chat: Chat) -> int:
         screen.note("longtalk. /help lists the commands; Ctrl-D quits.")
         if chat.settings.private:
             screen.note("This chat is private: it reads no memory, and stores nothing.")
+        elif chat.scope == "session":
+            screen.note("The scope is session: this chat gets no facts or other chats, and saves no fact.")
         replay(screen, chat.log)
         chat.load_in_background()
         while True:
@@ -110,7 +112,7 @@ def _chat_in_terminal(chat: Chat) -> int:
         # After /model or /resume, the flags would take the session away from the model that it keeps.
         flags = ("scope", "model", "base_url") if chat.models is first_models else ("scope",)
         again = chat.command_line("--session", chat.log.session_id, flags=flags)
-        screen.note(f"Saved. Go on with: {again}")
+        screen.suggest("Saved. Go on with:", again)
     return 0
 
 

@@ -18,7 +18,7 @@ from longtalk.util.internal import new_session_id
 def open_chat(screen: Screen, settings: Settings, last: bool, pick: bool, files: Sequence[str]) -> Chat:
     """`last` is --continue, and `pick` is --resume."""
     if settings.private:
-        if last or pick:
+        if last or pick or settings.sources["session"] == "--session":
             raise UsageError("--private reads no earlier chat, so there is none to go on with. Leave it out.")
         settings = replace(settings, storage="memory")
     return Chat(screen, settings, _first_session(screen, settings, last, pick), files)

@@ -153,7 +153,10 @@ class Trust:
                 self._agreements.add(name)
             advice = "Confirm it in a terminal" if folder else "To allow that, pass --scope user once"
             question = f"May {endpoint.server} get your other chats and facts?"
-            warning = f"Your other chats and your facts are not sent to {endpoint.server}. {advice}."
+            warning = (
+                f"Your other chats and your facts are not sent to {endpoint.server}, "
+                f"and this chat saves no fact. {advice}."
+            )
             if not self._agreements.ask_or_warn(name, question, warning):
                 return False
         return True

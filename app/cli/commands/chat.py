@@ -66,7 +66,7 @@ def chat(screen: Screen, settings: Settings, last: bool, pick: bool, files: tupl
 @click.option("--lang", type=click.Choice(["en", "zh"]), default="en", help="The cook's language.")
 @with_settings([storage_option("memory"), *SESSION_OPTIONS[1:]])
 def cooking(screen: Screen, settings: Settings, lang: str) -> None:
-    """Run the demo: a cook who remembers the dish, and a guest's allergy."""
+    """Run the demo: a cook who remembers a dish and an allergy."""
     from dataclasses import replace
 
     from langchain_core.messages import HumanMessage

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @JSON_OPTION
 @with_settings(SERVER_OPTIONS)
 def models(screen: Screen, settings: Settings, as_json: bool) -> None:
-    """List the models that the server offers, or with -m PROVIDER another's."""
+    """List the server's models, or with -m PROVIDER another's."""
     from longtalk.app.cli.sessions import print_json
     from longtalk.app.models.listing import offered_models
     from longtalk.app.models.resolving import resolve, unused_key_advice

@@ -150,3 +150,8 @@ def test_wrong_usage_points_to_the_help_that_fits(longtalk, words, ending):
     status, _, err = longtalk(*words.split())
     assert status == 2
     assert err.strip().endswith(ending)
+
+
+def test_the_help_cuts_no_commands_description_short(longtalk, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "..." not in longtalk("--help").out.partition("Commands:")[2]

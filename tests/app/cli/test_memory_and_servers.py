@@ -79,3 +79,9 @@ def test_a_server_that_only_dotenv_names_gets_none_even_with_the_flag(longtalk, 
     Path(".env").write_text(f"OPENAI_BASE_URL={server.url}\n")
     result = longtalk("--scope", "user", "Dinner?")
     assert (result.status, "peanuts" in sent(server), "in a terminal" in result.err) == (0, False, True)
+
+
+def test_a_chat_without_the_yes_says_that_it_neither_saves_nor_sends_facts(longtalk, first, endpoint):
+    err = longtalk("chat", stdin="Remember that I like jazz.\n/memories\n").err
+    assert ("saves no fact" in err, "gets only the pins" in err) == (True, True)
+    assert len(open_store("file").facts.list()) == 1

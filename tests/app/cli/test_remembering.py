@@ -183,7 +183,7 @@ def test_context_shows_where_each_fact_and_excerpt_comes_from(chat):
     chat("My locker is 417", "/rename Gym", flags=["--session=b"])
     out = chat("/context Which locker?").out
     assert f'- I am allergic to peanuts. ({date.today()}, in a "Food")' in out
-    assert f'- human: My locker is 417 ({date.today()}, in b "Gym")' in out
+    assert f'{date.today()}, in b "Gym"\n  human: My locker is 417\n  ai: OK.\n' in out
 
 
 def test_another_server_gets_the_memory_only_once_the_user_has_agreed(chat, longtalk, monkeypatch):
@@ -206,3 +206,20 @@ def test_the_local_embeddings_serve_by_default_across_chats(longtalk, endpoint, 
     monkeypatch.setattr("longtalk.local_embeddings", lambda: asked.append(True))
     assert longtalk("Hi", *flags).status == 0
     assert bool(asked) == is_used
+
+
+def test_a_private_chat_suggests_only_what_works_in_it(chat):
+    err = chat("/memories", "/remember no dessert", "/memories remove 1", flags=["--private"]).err
+    assert ("Forgot: no dessert" in err, "Error" in err, "/memories add" in err) == (True, False, False)
+
+
+@pytest.mark.parametrize("flag", ["--continue", "--resume", "--session=trip"])
+def test_a_private_chat_cannot_pass_for_an_earlier_one(longtalk, endpoint, flag):
+    longtalk("--session=trip", "Hi")
+    status, _, err = longtalk("--private", flag, "And then?")
+    assert (status, "reads no earlier chat" in err, len(endpoint.requests)) == (2, True, 1)
+
+
+def test_a_chat_in_a_terminal_says_when_its_scope_keeps_it_from_remembering(endpoint):
+    with Terminal([*COMMAND, "--scope", "session"]) as terminal:
+        terminal.wait_for("saves no fact")

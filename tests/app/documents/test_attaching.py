@@ -202,6 +202,7 @@ def test_a_file_that_does_not_fit_is_sent_in_part_with_the_reason(longtalk, endp
     write({"report.txt": (text := report(6000))})
     err = longtalk("-f", "report.txt", "Sum it up", *flags).err
     share = int(re.search(r"Sending (\d+)% of report.txt", err)[1])
+    assert err.count("clipped") == 1
     assert why in err
     assert share <= len(sent(endpoint)) / len(text) * 100 < share + 6
 

@@ -6,15 +6,13 @@ from longtalk.app.cli.chat.slash.arguments import take_flag
 from longtalk.app.cli.line_files import always_pins
 from longtalk.app.cli.memories import Memories
 
-_PRIVATE = "A private chat stores nothing. /remember TEXT pins a fact until it ends."
-
 
 def remember(chat: Chat, argument: str) -> None:
     always, text = take_flag("--always", argument)
     if not always:
         chat.check_access()
         chat.memory().remember(text)
-        everywhere = " For every chat: /memories add TEXT" if chat.scope == "user" else ""
+        everywhere = " For every chat: /memories add TEXT" if chat.has_memory else ""
         chat.screen.note(f"Pinned in this session.{everywhere}")
     elif not text:
         raise UsageError("Write it as: /remember --always TEXT")
@@ -27,13 +25,11 @@ def remember(chat: Chat, argument: str) -> None:
 
 
 def memories(chat: Chat, change: str) -> None:
-    if change and chat.settings.private:
-        raise UsageError(_PRIVATE)
     if change:
         _memories(chat).change(change)
     else:
         _memories(chat).show()
-    if chat.scope == "session" and chat.sessions.store.facts.list():
+    if not chat.has_memory and chat.sessions.store.facts.list():
         chat.screen.note("This chat gets only the pins. The dated facts are sent under --scope user.")
 
 

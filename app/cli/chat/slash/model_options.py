@@ -33,7 +33,7 @@ def set_option(chat: Chat, text: str) -> None:
     for each in names:
         chat.screen.line(f"{each} = {show_option(each, options[each]) if each in options else 'default'}")
     if not text:
-        chat.screen.note("Change one with /set temperature 0.2, or undo that with /set temperature default.")
+        chat.screen.note("To change one: /set temperature 0.2. To unset it: /set temperature default")
 
 
 def choices(chat: Chat) -> list[str]:

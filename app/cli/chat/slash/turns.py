@@ -57,18 +57,16 @@ def edit(chat: Chat, argument: str) -> None:
     chat.prepare(question)  # so that nothing is hidden for a question that can't be sent
     with reporting_facts(chat.screen, chat.sessions.store):
         hidden = chat.history.rewind(old.id)
-        chat.screen.note(f"Took back {counted(len(hidden), 'message')}. {_how_to_read_hidden(chat)}".strip())
+        chat.screen.note(f"Took back {counted(len(hidden), 'message')}.")
+    _say_how_to_read_hidden(chat)
     chat.send(question)
 
 
 def clear(chat: Chat, _: str) -> None:
     with reporting_facts(chat.screen, chat.sessions.store):
         chat.history.hide_all()
-        chat.screen.note(
-            "Cleared: the model sees nothing from before. /undo now brings the old conversation back."
-        )
-    if advice := _how_to_read_hidden(chat):
-        chat.screen.note(advice)
+        chat.screen.note("Cleared: the model no longer sees these messages. /undo now brings them back.")
+    _say_how_to_read_hidden(chat)
 
 
 def erase(chat: Chat, argument: str) -> None:
@@ -128,10 +126,10 @@ def _question(chat: Chat, record_id: int | None, may_pick: bool) -> Record | Non
     return questions[chosen.id] if chosen else None
 
 
-def _how_to_read_hidden(chat: Chat) -> str:
-    if chat.settings.storage == "memory":
-        return ""
-    return f"To read what is hidden: {chat.command_line('show', chat.log.session_id, '--hidden')}"
+def _say_how_to_read_hidden(chat: Chat) -> None:
+    if chat.settings.storage != "memory":
+        command = chat.command_line("show", chat.log.session_id, "--hidden")
+        chat.screen.suggest("To read what is hidden:", command)
 
 
 def _glimpse(text: str) -> str:
