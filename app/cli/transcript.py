@@ -49,7 +49,7 @@ def replay(screen: Screen, log: Log) -> None:
     if records:
         screen.note(f"Resuming {log.session_id}: {state.label} ({counted(state.total, 'message')})")
     for record in reversed(records):
-        text = "\n".join((typed_in(record) or record.text)[:REPLAYED_CHARS].split("\n")[:REPLAYED_LINES])
+        text = "\n".join(gist_of(record)[:REPLAYED_CHARS].split("\n")[:REPLAYED_LINES])
         text += " …" * (text != record.text)
         if record.role == "human":
             screen.line("> " + text.replace("\n", "\n  "), "bold")
@@ -66,7 +66,7 @@ def preview(log: Log) -> str:
     said = (each for each in visible_backwards(log, state) if each.role in ("human", "ai"))
     turns, replies = [], []
     for record in islice(said, PREVIEWED_MESSAGES):
-        text = " ".join(split_thinking(record.text[:REPLAYED_CHARS])[1].split())[:PREVIEWED_CHARS]
+        text = " ".join(split_thinking(gist_of(record)[:REPLAYED_CHARS])[1].split())[:PREVIEWED_CHARS]
         if record.role == "ai":
             replies.append(text)
         else:
@@ -84,6 +84,11 @@ def typed_in(record: Record, whole: bool = False) -> str:
         case {"typed": [int(start), int(end)]}:
             return text_of(data["content"])[start:end]
     return text_of(data["content"])
+
+
+def gist_of(record: Record) -> str:
+    """What stands for a message in a list: of a question, the typed words rather than its attachments."""
+    return (record.role == "human" and typed_in(record)) or record.text
 
 
 def questions_in(logs: Iterable[Log], most: int) -> list[str]:

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from longtalk import LongtalkError, UsageError
 from longtalk.app.cli.file_flag import Matches
-from longtalk.app.documents.document import LARGEST_TEXT, Document, check_size, counted
+from longtalk.app.cli.wording import counted
+from longtalk.app.documents.document import LARGEST_TEXT, Document, check_size
 from longtalk.app.documents.reading import is_plain, read_path, read_stream
 from longtalk.util.internal import find_encoding
 

@@ -45,6 +45,8 @@ def read_schema(name: str) -> dict[str, Any]:
         validator_for(schema, Draft202012Validator).check_schema(schema)
     except (ValueError, RecursionError, SchemaError) as error:
         cause = getattr(error, "message", str(error))[:200]
+        if isinstance(error, SchemaError) and error.path:
+            cause = f"at {error.json_path[:100]}, {cause}"
         raise UsageError(f"{name} is not a JSON schema: {cause}. One looks like {_EXAMPLE}") from None
     # The title becomes the format's name, where servers take only these characters.
     title = re.sub(r"[^A-Za-z0-9_-]+", "_", schema.get("title", "")).strip("_")[:64]

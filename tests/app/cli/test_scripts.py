@@ -118,3 +118,8 @@ def test_a_turns_notice_is_shown_once_and_listed_in_the_json(longtalk, endpoint)
     _, out, err = longtalk("--json", "Hi")
     assert [notice["kind"] for notice in json.loads(out)["notices"]] == ["retry"]
     assert err.count("Slow down") == 1
+
+
+def test_a_fault_in_a_schema_is_named_with_its_place(longtalk, endpoint):
+    Path("s.json").write_text('{"properties": {"age": {"type": "int"}}}', encoding="utf-8")
+    assert "at $.properties.age.type, 'int' is not valid" in longtalk("--schema", "s.json", "Hi").err

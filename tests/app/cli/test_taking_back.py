@@ -123,3 +123,9 @@ def test_after_a_failed_edit_the_old_turns_can_still_be_read(chat, longtalk, end
     endpoint.script(Failure(401))
     assert "longtalk show s --hidden" in chat("/edit 1 Hello").err
     assert "祇园" in longtalk("show", "s", "--hidden").out
+
+
+def test_a_turn_that_is_taken_back_is_named_by_its_typed_words(longtalk, endpoint):
+    Path("notes.txt").write_text("ginger", encoding="utf-8")
+    _, out, err = longtalk("chat", stdin="/attach notes.txt\nRead this\n/undo\n/erase\nn")
+    assert ("Took back: Read this\n" in err, "human: Read this\n" in out) == (True, True)

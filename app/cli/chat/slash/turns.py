@@ -11,7 +11,7 @@ from longtalk.app.cli.erasing import erase_text
 from longtalk.app.cli.memories import reporting_facts
 from longtalk.app.cli.terminal.columns import shorten
 from longtalk.app.cli.terminal.escaping import one_line
-from longtalk.app.cli.transcript import typed_in
+from longtalk.app.cli.transcript import gist_of, typed_in
 from longtalk.app.cli.wording import counted, local_time
 from longtalk.util.internal import Record, all_messages
 
@@ -25,8 +25,8 @@ GLIMPSE = 66  # columns
 def undo(chat: Chat, _: str) -> None:
     before = chat.history.state()
     with reporting_facts(chat.screen, chat.sessions.store):
-        if turn := chat.history.undo():
-            chat.screen.note(f"Took back: {_glimpse(turn[0].text)}")
+        if turn := chat.history.hide_last_turn():
+            chat.screen.note(f"Took back: {_glimpse(turn[0])}")
             if chat.history.state().summary.text != before.summary.text:
                 chat.screen.note("The summary is back to what it was before that turn.")
         elif before.cleared:
@@ -93,7 +93,7 @@ def _erase_turn(chat: Chat, agrees: Callable[[str], bool]) -> bool:
         elif turn:
             turn.append(record)
     for record in turn:
-        chat.screen.line(f"  {record.role}: {_glimpse(record.text)}")
+        chat.screen.line(f"  {record.role}: {_glimpse(record)}")
     if not (turn and agrees(f"Erase {counted(len(turn), 'message')} for good?")):
         return False
     with reporting_facts(chat.screen, chat.sessions.store):
@@ -119,9 +119,7 @@ def _question(chat: Chat, record_id: int | None, may_pick: bool) -> Record | Non
         )
     if len(questions) == 1 or not (may_pick and can_pick()):
         return next(iter(questions.values()))
-    choices = [
-        Choice(id, typed_in(each) or each.text, local_time(each.time)[5:]) for id, each in questions.items()
-    ]
+    choices = [Choice(id, gist_of(each), local_time(each.time)[5:]) for id, each in questions.items()]
     chosen = pick(choices, lambda choice: questions[choice.id].text)
     return questions[chosen.id] if chosen else None
 
@@ -132,5 +130,5 @@ def _say_how_to_read_hidden(chat: Chat) -> None:
         chat.screen.suggest("To read what is hidden:", command)
 
 
-def _glimpse(text: str) -> str:
-    return shorten(one_line(text[: GLIMPSE * 4]), GLIMPSE)
+def _glimpse(record: Record) -> str:
+    return shorten(one_line(gist_of(record)[: GLIMPSE * 4]), GLIMPSE)
