@@ -30,6 +30,8 @@ GIVING_UP = 0.2  # how soon evidence that is far out of reach stops pulling on t
 RANKER_DECAY, GATE_DECAY = 2e-4, 2e-3
 # How much each set counts, whatever its number of questions. Our own small sets count for less.
 SHARES = {"LoCoMo": 3, "Person": 3, "Long turns": 4, "Life, Chinese": 3, "Chinese": 1, "Preferences": 1}
+# Few questions are about the assistant's words, which would otherwise lose to the user's.
+SHARES |= {"Own: Answers": 1.5, "By the assistant": 0.3}
 OWN_SHARE = 0.4
 
 
@@ -40,6 +42,7 @@ class Example(NamedTuple):
     signals: dict
     sizes: np.ndarray
     is_evidence: np.ndarray
+    by_assistant: bool
 
 
 def examples_of(sets, embeddings):
@@ -59,9 +62,9 @@ def examples_of(sets, embeddings):
                 keys = [corpus.sessions[each].key for each in corpus.session_of[chosen]]
                 found = zip(keys, corpus.of_messages("message", chosen).tolist(), strict=True)
                 is_evidence = np.array([each in wanted for each in found], bool)
-                yield Example(
-                    name, bool(evidence), gate_signals(matching), signals, matching.sizes[chosen], is_evidence
-                )
+                by_assistant = any(conversation.messages[at]["type"] == "ai" for at in evidence)
+                gate, sizes = gate_signals(matching), matching.sizes[chosen]
+                yield Example(name, bool(evidence), gate, signals, sizes, is_evidence, by_assistant)
 
 
 def shares(examples):
@@ -80,6 +83,11 @@ def fit_ranker(examples):
     A message is in with the chance sigmoid(score - cut). Newton's method moves cuts and weights by turns.
     """
     examples = [each for each in examples if each.is_evidence.any()]
+    examples += [
+        each._replace(set="By the assistant")
+        for each in examples
+        if each.by_assistant and each.set in ("Person", "Long turns")
+    ]
     names = list(examples[0].signals)
     rows = np.concatenate([np.array([each.signals[name] for name in names], float).T for each in examples])
     question = np.repeat(np.arange(len(examples)), [len(each.sizes) for each in examples])

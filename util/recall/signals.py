@@ -59,6 +59,7 @@ def signals_of(matching: Matching, room: int) -> tuple[Integers, dict[str, Float
     signals: dict[str, Floats | Flags] = {
         "match": corpus.best_of_messages(matching.by_words)[chosen],
         "coverage": corpus.best_of_messages(matching.words.coverage)[chosen].clip(max=1),
+        "foremost": _foremost(match * is_speaker, chosen),
         "nearby": around(NEARBY),
         "topic": around(TOPIC),
         "answer": match[chosen - 1] * (asks[chosen - 1] & (chosen > first)),
@@ -70,6 +71,7 @@ def signals_of(matching: Matching, room: int) -> tuple[Integers, dict[str, Float
         "unrivalled": (match[chosen] - (match * is_speaker).max()).clip(min=0) * (not wording.to_assistant),
         "date": dated[chosen],
         "after": after[chosen],
+        "number": matching.has(Trait.COUNTED, chosen) & wording.wants_number,
         "taste": taste[chosen],
         "news": news[chosen],
         "brief": told * (about_now or wording.wants_advice),
@@ -107,6 +109,13 @@ def _best(matching: Matching, promise: Floats, count: int) -> Integers:
         if len(best) >= count or len(found) <= pool:
             return best[:count]
         pool *= 8
+
+
+def _foremost(match: Floats, chosen: Integers) -> Floats:
+    """A score for each message's place among the matches: 1 for the first, and a half for the fourth."""
+    values = match[chosen]
+    places = np.sort(-values).searchsorted(-values)
+    return np.asarray((values > 0) / (1 + places / 3))
 
 
 def _second_hop(matching: Matching, leads: Integers) -> Floats:

@@ -50,6 +50,8 @@ def terms(text: str) -> list[str]:
     """Every term of a text, repeats and stop words included."""
     if text.isascii():
         return list(map(_stem, _ASCII_WORD.findall(text)))
+    if not UNSPACED.search(text):
+        return list(map(_stem, _WORD.findall(text)))
     return [term for term, _, _ in located_terms(text)]
 
 

@@ -11,15 +11,12 @@ from enum import IntFlag
 
 class Trait(IntFlag):
     ASKS = 1  # it ends on a question
-    PERSONAL = 2  # a sentence that is no question speaks in the first person
-    PREFERS = 4  # and tells of a liking, a dislike or a standing rule
-    CHANGES = 8  # it says that something is no longer as it was
-    DATED = 16  # it says when
-    COUNTED = 32  # it holds a number
-    FOREIGN = 64  # it is not in English
+    PREFERS = 2  # a sentence that is no question tells of a liking, a dislike or a standing rule
+    CHANGES = 4  # or says that something is no longer as it was
+    COUNTED = 8  # or holds a number
+    FOREIGN = 16  # it is not in English
 
 
-FIRST_PERSON = re.compile(r"\b(?:i|my|me|mine|we|our|us)\b|[我咱俺私僕]")
 _QUESTION = re.compile(r"(?:^|(?<=[.!?。！？\n]))[^.!?。！？\n]*[?？]")
 _PREFERS = re.compile(
     r"\b(?:prefer|favou?rite|dislik|avers|avoid|allerg|intoleran|refus)"
@@ -32,12 +29,6 @@ _CHANGES = re.compile(
     r"\b(?:now|no longer|any ?more|instead|new"
     r"|(?:mov|switch|chang|replac|updat|cancell?|stopp|start)ed|quit)\b"
     r"|现在|不再|已经|以后|[改换搬]|[了啦][。！!，,]"
-)
-_DATED = re.compile(
-    r"\b(?:yesterday|today|tomorrow|tonight|ago|recently|since|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
-    r"|(?:last|next|this) (?:morning|night|week|weekend|month|year|spring|summer|autumn|fall|winter)"
-    r"|january|february|march|april|june|july|august|september|october|november|december|(?:19|20)\d\d)\b"
-    r"|[今昨前明后去][天晚早年]|[上下本这]个?(?:周|月|星期)|[\d一二三四五六七八九十][月日号点]"
 )
 _COUNTED = re.compile(
     r"\d|\b(?:two|three|four|five|six|seven|eight|nine|ten|twice|dozen|hundred|thousand)\b|[两二三四五六七八九十百千万]"
@@ -56,10 +47,8 @@ def traits_of(text: str) -> int:
     told = _QUESTION.sub("", text) if asks else text
     found = {
         Trait.ASKS: "?" in text[-200:] or "？" in text[-200:],
-        Trait.PERSONAL: FIRST_PERSON.search(told),
         Trait.PREFERS: _PREFERS.search(told),
         Trait.CHANGES: _CHANGES.search(told),
-        Trait.DATED: _DATED.search(told),
         Trait.COUNTED: _COUNTED.search(told),
         Trait.FOREIGN: is_foreign(text),
     }

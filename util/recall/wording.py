@@ -12,6 +12,7 @@ class Wording(NamedTuple):
     definite: bool  # "the dashboard" is one that both know of
     looks_back: bool  # it has a past tense, or a word such as "remember"
     wants_advice: bool  # the best answer depends on the user's tastes
+    wants_number: bool  # "how many", "how long"
     task: bool  # it opens as an order or a textbook's question does
     to_assistant: bool  # "you said" asks for the assistant's words; "can you" doesn't
 
@@ -27,6 +28,7 @@ _PATTERNS = {
     "wants_advice": r"\b(?:recommend|suggest|advi[cs]e|recipe|suit)"
     r"|\b(?:ideas?|tips|options|best|good|plan|some|should (?:i|we)|looking for)\b"
     r"|\bto (?:do|see|eat|buy|try|visit|watch|read)\b|推荐|建议|规划|计划|值得|适合|(?:什么|哪|比较).{0,4}好",
+    "wants_number": r"\bhow (?:many|much|long|often)\b|多少|几",
     "task": r"^\W*(?:please |can you |could you )?(?:write|translate|explain|define|convert|solve|prove"
     r"|calculate|compare|implement|fix|draft|list|make|create|generate"
     r"|how (?:do|does|can|to)|why (?:is|are|do|does)|what(?:'s| is| are) an?)\b"
