@@ -5,9 +5,10 @@ python -m tests.benchmarks.prompt_cache
 
 import random
 import tempfile
+from datetime import datetime, timedelta
+from unittest.mock import patch
 
-from longtalk.app.chain import create_chain
-from longtalk.util.history import open_history
+from longtalk import create_chain, open_store
 from tests.support.server import MockServer, count_tokens
 from tests.support.wire import model_at, reused_share
 
@@ -23,35 +24,41 @@ RUNS = [
     ("auto", "English", 16_000, 100, 600),
     ("auto", "English", 16_000, 600, 200),
 ]
+FACTS, TURNS_A_FACT, TURNS_A_SITTING = 10, 100, 20
 
 
-def measure(strategy, language, budget, turn_tokens, turns):
-    def text(*_):
-        return "".join(chance.choices(VOCABULARY[language], k=turn_tokens // 2))
+def measure(strategy, language, budget, turn_tokens, turns, scope):
+    """Under scope "user" there are facts, new ones are said now and then, and the clock tells of pauses."""
+    words, began = random.Random(0), datetime.now().astimezone() - timedelta(days=turns)
+
+    def text(*_, size=turn_tokens // 2):
+        return "".join(words.choices(VOCABULARY[language], k=size))
 
     with (
         MockServer(window=budget, default=text) as server,
-        MockServer(default=lambda _: "".join(chance.choices(VOCABULARY[language], k=500))) as summariser,
+        MockServer(default=lambda _: text(size=500)) as summariser,
         tempfile.TemporaryDirectory() as folder,
+        patch("longtalk.util.log.records.datetime", wraps=datetime) as clock,
     ):
-        history = open_history("file", "s", folder)
-        chain = create_chain(
-            model_at(server), history, strategy=strategy, budget=budget, summary_model=model_at(summariser)
-        )
-        filled_at, recalls = None, 0
+        clock.now.return_value = began
+        user = open_store("file", folder).user("ann")
+        for _ in range(FACTS):
+            user.facts.add(text(size=5))
+        options = {"strategy": strategy, "budget": budget, "scope": scope}
+        chain = create_chain(model_at(server), user.history(), summary_model=model_at(summariser), **options)
         for turn in range(turns):
-            question = text()
-            chain.invoke(question)
-            recalls += server.requests[-1]["messages"][-1]["content"] != question
-            if filled_at is None and len(server.requests[-1]["messages"]) < 2 * turn + 2:
-                filled_at = turn
+            clock.now.return_value = began + timedelta(days=turn // TURNS_A_SITTING, minutes=turn)
+            is_fact = turn % TURNS_A_FACT == TURNS_A_FACT // 2
+            chain.invoke(f"Remember that {text(size=5)}" if is_fact else text())
     prompts = ["\n".join(each["content"] for each in request["messages"]) for request in server.requests]
-    whole, full = (reused_share(prompts[start:], count_tokens) for start in (0, filled_at))
-    return len(server.rejections), f"{whole:.0%}", f"{full:.0%}", f"{recalls} of {turns - filled_at}"
+    assert not server.rejections
+    assert any("(Sent " in prompt for prompt in prompts) == (scope == "user")
+    recalls = sum("<recalled>" in prompt for prompt in prompts)
+    return f"{reused_share(prompts, count_tokens):.1%}, recall in {recalls} turns"
 
 
 if __name__ == "__main__":
-    print("| Strategy | Text | Budget | Turn size | Turns | Rejected | Repeated | Once full | Recall fired |")
-    print("|---" * 9 + "|")
+    print("| Strategy | Text | Budget | Tokens a turn | Turns | Repeated | With facts and the clock |")
+    print("|---" * 7 + "|")
     for run in RUNS:
-        print("|", " | ".join(map(str, (*run, *measure(*run)))), "|")
+        print("|", " | ".join(map(str, (*run, measure(*run, "session"), measure(*run, "user")))), "|")

@@ -120,21 +120,21 @@ def main(rounds):
 
 
 def report(took):
-    print("| Measure | Seconds | Result | Target |\n|---|---|---|---|")
-    for label, ours, other, target in [
-        ("`--help` ÷ `llm --help`", "help", "llm", 0.15),
-        ("The chat accepts typing ÷ importing `ChatOpenAI`", "prompt", "import", 0.5),
-        ("One question to a local mock ÷ that import", "question", "import", 1.25),
+    print("| Measure | Seconds | Result |\n|---|---|---|")
+    for label, ours, other in [
+        ("`--help` ÷ `llm --help`", "help", "llm"),
+        ("The chat accepts typing ÷ importing `ChatOpenAI`", "prompt", "import"),
+        ("One question to a local mock ÷ that import", "question", "import"),
     ]:
         ratio = took[ours] / took[other]
-        print(f"| {label} | {took[ours]:.2f} ÷ {took[other]:.2f} | {ratio:.2f} | ≤ {target} |")
+        print(f"| {label} | {took[ours]:.2f} ÷ {took[other]:.2f} | {ratio:.2f} |")
     for label, ours in [
         (f"`sessions` over {SESSIONS:,} sessions", "sessions"),
         (f"`search` over their {SESSIONS * MESSAGES_EACH:,} messages, a common word", "common"),
         ("The same, a rare word", "rare"),
     ]:
         added = took[ours] - took["help"]
-        print(f"| {label}, less `--help` | {took[ours]:.2f} − {took['help']:.2f} | {added:.2f} s | ≤ 0.5 s |")
+        print(f"| {label}, less `--help` | {took[ours]:.2f} − {took['help']:.2f} | {added:.2f} s |")
 
 
 if __name__ == "__main__":

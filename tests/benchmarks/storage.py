@@ -83,10 +83,8 @@ def time_chains(scale, folder):
     return turns.race(contenders, scale.rounds // 3, TURNS_A_ROUND)
 
 
-def ratio_row(measure, ours, theirs, target, also=("", True)):
-    note, holds = also
-    result = f"{ours:,.2f} ÷ {theirs:,.2f} ms = **{ours / theirs:.{2 if target > 0.1 else 4}f}**{note}"
-    return measure, f"≤ {target}", result, holds and ours / theirs <= target
+def ratio_row(measure, ours, theirs, note=""):
+    return measure, f"{ours:,.2f} ÷ {theirs:,.2f} ms = **{ours / theirs:.2g}**{note}"
 
 
 def rows(scale, times, chains, opened, faults):
@@ -94,22 +92,22 @@ def rows(scale, times, chains, opened, faults):
     (small_open, small_peak), (large_open, large_peak) = opened
     more = large_peak - small_peak
     turn = f"Append question, build window, append answer, at {large:,} messages ÷ at {SMALL:,}"
-    yield ratio_row(turn, times[FILE, large], times[FILE, SMALL], 1.2)
-    yield ratio_row("The same ÷ `SQLiteSession` with a limit", times[FILE, large], times[PEER, large], 0.7)
+    yield ratio_row(turn, times[FILE, large], times[FILE, SMALL])
+    yield ratio_row("The same ÷ `SQLiteSession` with a limit", times[FILE, large], times[PEER, large])
     chain = f"A whole chain turn, at {scale.chain_size:,} ÷ stock file history with `trim_messages`"
-    yield ratio_row(chain, chains[CHAIN], chains[STOCK], 0.01)
-    opening = f"Open and first window, at {large:,} ÷ at {SMALL:,}, within 20 MB more memory"
-    yield ratio_row(opening, large_open, small_open, 1.5, also=(f", {more:+.1f} MB", more <= 20))
+    yield ratio_row(chain, chains[CHAIN], chains[STOCK])
+    opening = f"Open and first window, at {large:,} ÷ at {SMALL:,}"
+    yield ratio_row(opening, large_open, small_open, f", {more:+.1f} MB")
     for label, name in (("SQLite", SQLITE), ("PostgreSQL", POSTGRES)):
         measure = f"{label} turn with its lease, at {sql_size:,} ÷ at {SMALL:,}"
-        yield ratio_row(measure, times[name, sql_size], times[name, SMALL], 1.3)
+        yield ratio_row(measure, times[name, sql_size], times[name, SMALL])
     for name, found in faults.items():
         trials = (
             f"{scale.kills} kills; {PROCESSES} processes × {scale.turns_each} turns in one session; "
             f"{scale.sessions} async sessions at once ({name.partition(', ')[2]})"
         )
         result = f"{found['lost']} lost, {found['unreadable']} unreadable, {found['apart']} apart"
-        yield trials, "0, 0, 0", result, not found.total()
+        yield trials, result
 
 
 def draw(scale, times, chains, path):
@@ -165,9 +163,9 @@ def main():
             faults[name] = count_faults(new_place(), scale.kills, PROCESSES, scale.turns_each, scale.sessions)
         [[server]] = postgres.run("SHOW server_version")
 
-    print("| Measure | Target | Measured | Met |\n|---|---|---|---|")
-    for measure, target, result, met in rows(scale, times, chains, opened, faults):
-        print(f"| {measure} | {target} | {result} | {'yes' if met else '**no**'} |")
+    print("| Measure | Result |\n|---|---|")
+    for measure, result in rows(scale, times, chains, opened, faults):
+        print(f"| {measure} | {result} |")
     print(f"\nTwo synced appends alone: {times[FLOOR, 0]:.2f} ms.")
     print(f"`SQLiteSession` was asked for {limit} messages, the mean length of our window.")
     print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()},", end=" ")

@@ -110,7 +110,7 @@ class WindowBuilder:
         records = self.options.edited(records)
 
         room = self.room - self._context_tokens
-        for_recall = self.options.shares.recall_tokens(room)
+        for_recall = self.options.shares.kept_free(room)
         if whole:
             # While all fits, the request is the system prompt and the history, with nothing added.
             summary = "" if self.summary.count else self._summary()

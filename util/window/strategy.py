@@ -30,6 +30,10 @@ class Shares:
     def summary_tokens(self, room: int) -> int:
         return min(int(room * SUMMARY_SHARE), LARGEST_SUMMARY) if self.summarises else 0
 
+    def kept_free(self, room: int) -> int:
+        """What recent turns leave for recall. Other sessions alone are needed less often, and get half."""
+        return min(int(room * self.recall_share / (1 if self.recalls_own else 2)), self.largest_recall)
+
     def recall_tokens(self, room: int, sure: bool = False) -> int:
         share = max(self.recall_share, SURE_RECALL_SHARE) if sure else self.recall_share
         return min(int(room * share), self.largest_recall)
