@@ -201,7 +201,7 @@ class Store:
 
     async def asearch(self, query: str, limit: int = 20, since: datetime | None = None) -> list[Excerpt]:
         """`search`, for asyncio."""
-        return await sync.call(self.search, query, limit, since)
+        return await sync.call(self.search, query, limit, since, waits_for_model=True)
 
     async def aerase_text(self, text: str) -> int:
         """`erase_text`, for asyncio."""
@@ -213,7 +213,7 @@ class Store:
 
     async def apurge(self, older_than: timedelta) -> int:
         """`purge`, for asyncio."""
-        return await sync.call(self.purge, older_than)
+        return await sync.call(self.purge, older_than, waits_for_model=True)
 
     async def avacuum(self) -> None:
         """`vacuum`, for asyncio."""

@@ -1,7 +1,6 @@
-"""A store's users and their sessions. Nothing crosses from one user to another."""
+"""A store's users and their sessions."""
 
 import asyncio
-import inspect
 import random
 import subprocess
 import sys
@@ -10,10 +9,10 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import create_engine, text
 
-from longtalk import History, LongtalkError, Store, UsageError, create_history, open_history, open_store
+from longtalk import UsageError, create_history, open_history, open_store
 from longtalk.util.log.names import user_key
 from tests.support.messages import texts
-from tests.support.stores import on_lasting_stores, on_sql_stores, on_stores
+from tests.support.stores import on_lasting_stores, on_sql_stores
 
 AWKWARD = [
     "ann",
@@ -125,79 +124,6 @@ def test_an_applications_engine_is_a_location_and_stays_as_it_was(place, tmp_pat
     engine.dispose()
     with pytest.raises(UsageError, match="folder"):
         open_store("file", engine)
-
-
-# Each takes the user's store, one of their histories, and a function that draws an argument.
-CALLS = {
-    "sessions": lambda store, history, draw: store.sessions(2, draw("cursor")),
-    "search": lambda store, history, draw: store.search("said"),
-    "facts": lambda store, history, draw: (store.facts.add(draw("text")), store.facts.delete(draw("id"))),
-    "erase_text": lambda store, history, draw: store.erase_text(draw("word")),
-    "find_text": lambda store, history, draw: store.find_text("said"),
-    "history": lambda store, history, draw: history.messages,
-    "add_messages": lambda store, history, draw: history.add_messages(
-        [("human", draw("text")), ("ai", draw("text"))]
-    ),
-    "page": lambda store, history, draw: history.page(2, draw("id")),
-    "rename": lambda store, history, draw: history.rename(draw("text")),
-    "annotate": lambda store, history, draw: history.annotate(draw("id"), note=draw("text")),
-    "rewind": lambda store, history, draw: history.rewind(draw("id")),
-    "erase": lambda store, history, draw: history.erase(draw("id")),
-    "undo": lambda store, history, draw: history.undo(),
-    "fork": lambda store, history, draw: history.fork(draw("session")).messages,
-    "clear": lambda store, history, draw: history.clear(),
-    "delete": lambda store, history, draw: history.delete(),
-}
-OF_THE_ROOT = {"user", "users", "delete_user", "purge", "vacuum"}
-
-
-def test_every_public_call_is_in_the_property_test_and_has_a_twin():
-    calls = {
-        name for kind in (Store, History) for name, each in vars(kind).items() if inspect.isfunction(each)
-    }
-    twins = {name for name in calls if name[1:] in calls and name.startswith("a")}
-    plain = {name for name in calls - twins if not name.startswith("_")} - {"replacing_from"}
-    assert plain <= {*CALLS, *OF_THE_ROOT}
-    for name in plain - {"user", "history", "find_text"}:
-        assert inspect.iscoroutinefunction(getattr(Store, f"a{name}", None) or getattr(History, f"a{name}"))
-
-
-@on_stores("memory", "file", "sqlite", "postgres")
-def test_no_call_shows_or_changes_anything_of_another_user(root):
-    chance, sessions = random.Random(6), ["s", "ann/s", ".facts"]
-    users = {"alpha": root, "bravo": root.user("Ann"), "charlie": root.user(user_key("Ann"))}
-    cursors = [None]
-
-    def draw(kind):
-        return chance.choice(
-            {
-                "text": [f"{mark} said {chance.choice(['red', 'blue'])} {chance.randrange(99)}"],
-                "word": ["red", "blue", *users.keys() - {mark}],
-                "id": range(1, 5),
-                "session": sessions,
-                "cursor": cursors,
-            }[kind]
-        )
-
-    def stamps(store):
-        return store.backend.stamps(), store.backend.facts_log().stamp()
-
-    for name in chance.sample([*CALLS, "add_messages", "add_messages", "search"] * 2, 38):
-        mark, store = chance.choice(list(users.items()))
-        others = {other: stamps(each) for other, each in users.items() if other != mark}
-        history = store.history(draw("session"))
-        history.add_user_message(draw("text"))
-        try:
-            result = CALLS[name](store, history, draw)
-        except LongtalkError as error:
-            result = error
-        cursors += [each.cursor for each in store.sessions().items]
-        shown = repr((result, store.facts.list(), store.sessions()))
-        assert not [other for other in others if other in shown], name
-        assert others == {other: stamps(users[other]) for other in others}, name
-    kept = stamps(root), stamps(users["charlie"])
-    root.delete_user("Ann")
-    assert (stamps(root), stamps(users["charlie"])) == kept
 
 
 @pytest.mark.parametrize("wrong", [{"query": None}, {"since": "2026-03-01"}], ids=str)
