@@ -71,7 +71,8 @@ class MemoryMiddleware(AgentMiddleware[_State]):
         budget: The most tokens in one request. By default the model's window less room for the reply.
         history_tools: Give the agent `read_output` and `search_history`.
         follow_state: Hide what the graph drops or edits, as by RemoveMessage or a run from an earlier
-            checkpoint. Give False if you prune the state only to keep checkpoints small.
+            checkpoint. Facts outlast the dropping of the oldest messages. Give False if you prune the
+            state only to keep checkpoints small.
         options: The other options of `Memory`. By default the agent's model writes the summaries.
     """
 

@@ -171,6 +171,8 @@ class Store:
 
             store.purge(older_than=timedelta(days=90))
 
+        A user who then has nothing left is deleted too.
+
         Args:
             older_than: A session is old if its last write was longer ago than this.
         """

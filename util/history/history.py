@@ -153,7 +153,8 @@ class History(BaseHistory):
     def erase(self, id: int) -> None:
         """Erase a message for good, with any summary or fact that was made from it.
 
-        A tool call and its results go together. Other sessions, forks among them, are left as they are.
+        A tool call and its results go together. Forks keep their copy. In other sessions, only the results
+        of the memory's tools that quote this session are erased.
 
         Args:
             id: The message's, from `page` or a search. It may be hidden. Erasing it twice is no error.
@@ -163,7 +164,7 @@ class History(BaseHistory):
             erasing.erase_messages(self.log, self._message(id).id)
 
     def delete(self) -> None:
-        """Erase the session for good, with the facts that came from it."""
+        """Erase the session for good, with its facts, and the tool results that quote it elsewhere."""
         erasing.delete_log(self.log)
 
     async def apage(self, limit: int = 50, before: int | None = None) -> Page[StoredMessage, int]:
