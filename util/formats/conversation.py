@@ -74,7 +74,7 @@ class Conversation:
     def count_in(self, log: Log) -> int | None:
         """How many of the messages the log begins with; None if it tells another story.
 
-        A log is only ever added to, so nothing that the user does in a chat changes the answer.
+        Hidden and erased messages count too, so nothing that the user does in a chat changes the answer.
         """
         count = 0
         for index, record in enumerate(log.forwards()):
@@ -95,9 +95,7 @@ class Conversation:
     def write(self, log: Log, start: int) -> None:
         """Append the messages from `start` on."""
         history = History(log)
-        times: list[str | None] = list(accumulate([self.time, *self.times], lambda last, time: time or last))[
-            1:
-        ]
+        _, *times = accumulate(self.times, lambda last, time: time or last, initial=self.time or "")
         if next(log.backwards(), None) is None:
             title = " ".join((self.title or "").split())[:LONGEST_TITLE] or None
             history.amend("state", lambda state: replace(state, title=title, origin=self.origin), times[0])

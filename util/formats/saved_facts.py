@@ -1,9 +1,12 @@
 """A user's facts from a backup. A user has one log of them, so they join what is there."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from longtalk.util.formats.saved_log import SavedLog
+from longtalk.util.history.history import History
 from longtalk.util.log.erasing import erase_messages
 from longtalk.util.log.names import MAX_SESSION_ID
 from longtalk.util.log.protocol import Backend
@@ -25,7 +28,7 @@ def restore_facts(
         unmatched = [record for record in held if not record.state]
         last_id = held[-1].id if held else 0
         new_ids: dict[int, int] = {}
-        added, erased = [], []
+        added, erased, redacted = [], [], {}
         for record in saved.records():
             if record.state and held:
                 continue  # it describes another log than this one
@@ -35,14 +38,23 @@ def restore_facts(
                 unmatched.remove(twin)
                 new_ids[record.id] = twin.id
                 erased += [twin.id] if record.erased and not twin.erased else []
+                if record.redacted and not twin.erased and record.text != twin.text and record.was(twin.text):
+                    redacted[twin.id] = record.text
             else:
                 new_ids[record.id] = record.id = last_id = max(record.id, last_id + 1)
                 added.append(record)
         if added:
             log.rewrite({}, added)
+    if redacted:
+        History(log).change_messages(redacted, lambda twin: _with_text(twin, redacted[twin.id]))
+        backend.scrub()
     for record_id in erased:
         erase_messages(log, record_id)
     return len([record for record in added if not (record.state or record.erased) and record.text])
+
+
+def _with_text(fact: Record, text: str) -> Record:
+    return replace(fact, form=fact.form | {"data": fact.form["data"] | {"content": text}}, redacted=True)
 
 
 def _links(record: Record) -> dict[str, Any]:
@@ -64,12 +76,19 @@ def _relink(
 
 def _twin(record: Record, held: list[Record], revive: bool) -> Record | None:
     """The same entry, or what an erasure on either side has left of it."""
-    same_time = [each for each in held if each.time == record.time]
+    same_time = [each for each in held if each.time == record.time and not record.state]
     for each in same_time:
-        if not record.state and (each.text, _source(each)) == (record.text, _source(record)):
+        if (each.text, _source(each)) == (record.text, _source(record)):
             return each
-    changed = (each for each in same_time if record.erased or record.redacted or each.erased or each.redacted)
-    return None if revive else next(changed, None)
+    redacted = (each for each in same_time if _differ_by_an_erased_text(record, each))
+    erased = (each for each in same_time if record.erased or each.erased)
+    return None if revive else next(chain(redacted, erased), None)
+
+
+def _differ_by_an_erased_text(one: Record, other: Record) -> bool:
+    if one.redacted == other.redacted:
+        return one.redacted
+    return one.was(other.text) if one.redacted else other.was(one.text)
 
 
 def _source(record: Record) -> tuple[Any, Any]:

@@ -85,7 +85,7 @@ class BaseHistory(BaseChatMessageHistory):
 
     @contextmanager
     def one_look(self) -> Iterator[State]:
-        """Until it writes, this thread doesn't ask again whether others have, which can take a query."""
+        """Read the state once for a block. Until this thread writes, it doesn't check for other writers."""
         state = self.state()
         self._looked_by = threading.get_ident()
         try:
@@ -94,6 +94,7 @@ class BaseHistory(BaseChatMessageHistory):
             self._looked_by = None
 
     def state(self) -> State:
+        """The session's state as it stands. It is read again only after someone else has written."""
         with self._lock:
             if self._looked_by == threading.get_ident() and self._stamp is not None:
                 return self._state
@@ -149,11 +150,13 @@ class BaseHistory(BaseChatMessageHistory):
         return next((record for record in records if record.message_id == message_id), None)
 
     def is_visible(self, record_id: int) -> bool:
+        """Whether this is the id of a message that is neither hidden nor erased."""
         return any(record.id == record_id for record in islice(self.backwards(record_id + 1), 1))
 
     # Writing, for the library.
 
     def seed(self, messages: Iterable[MessageLike]) -> None:
+        """Add a session's first messages. A session that has some already is refused."""
         if messages and self.state().total:
             raise UsageError(
                 f"The session {self.session_id!r} has messages already. "
@@ -164,7 +167,7 @@ class BaseHistory(BaseChatMessageHistory):
     def append(
         self, messages: Sequence[BaseMessage], times: Sequence[str | None] = (), receipt: Receipt = NO_RECEIPT
     ) -> None:
-        """`times` are for messages that were said earlier. `receipt` tells of the request they answer."""
+        """Store messages. `times` are for those said earlier; `receipt` is of the request they answer."""
         forms = [message_to_dict(message_chunk_to_message(message)) for message in messages]
         if not forms:
             return
@@ -190,6 +193,7 @@ class BaseHistory(BaseChatMessageHistory):
                 self.log.rewrite(changed, [Record(state.last_id + 1, now(), "state", state=state)])
 
     def set_state(self, kind: StateKind = "state", **fields: Any) -> None:
+        """Give these fields of the state new values. If they have them already, no lock is taken."""
         state = self.state()
         if any(getattr(state, name) != value for name, value in fields.items()):
             self.amend(kind, lambda state: replace(state, **fields))
@@ -213,6 +217,7 @@ class BaseHistory(BaseChatMessageHistory):
                 )
 
     def hide_before(self, record_id: int) -> None:
+        """Trim away the messages before this one. Their facts stay."""
         with between_turns(self.log), self._writing() as state:
             self._write_state("hide", hiding.hidden_below(self.log, state, record_id, cleared=False))
 
@@ -224,7 +229,7 @@ class BaseHistory(BaseChatMessageHistory):
                 self._write_state("hide", state, spans=hidden)
 
     def hide_last_turn(self) -> list[Record]:
-        """`undo`, which returns records."""
+        """Do what `History.undo` does, and return the records that it hid."""
         with between_turns(self.log), self._writing() as state:
             turn = self.last_turn()
             if turn:

@@ -39,6 +39,7 @@ def clear_log(log: Log) -> None:
 
 
 def delete_log(log: Log) -> None:
+    """Erase the session with its name."""
     if log.stamp() or log.contents():
         with _erasing(log.backend, lambda: {"delete": [_noted(log)]}, log):
             _remove(log)
@@ -51,6 +52,7 @@ def unless_filled(log: Log) -> AbstractContextManager[None]:
 
 
 def delete_user(backend: Backend) -> None:
+    """Erase all of the user's logs, and then their name."""
     logs = [*backend.logs(), *(log for log in [backend.facts_log()] if log.stamp())]
     job = {"delete": [_noted(log) for log in logs], "user": _key_of(backend)}
     with _erasing(backend, lambda: job) if logs else nullcontext():
@@ -92,6 +94,7 @@ def erase_messages(log: Log, record_id: int) -> None:
 
 
 def find_text(backend: Backend, text: str) -> list[Place]:
+    """The places that `erase_text` would change."""
     wanted = Text(text)
     return [place for log in _all_logs(backend) for place in places_of(log, wanted)]
 
@@ -124,7 +127,7 @@ def finish_erasures(backend: Backend) -> None:
 
 
 def _finish(root: Backend, job: Job) -> None:
-    """Waits for no turn: whoever opens the store has nothing to do with it."""
+    """Repeat an interrupted erasure. It waits for no turn, or opening a store could block on a model."""
     user = _backend_of(root, job.get("user"))
     if "text" in job:
         for log, _ in _holders(_all_logs(user), Text(job["text"])):
@@ -227,6 +230,8 @@ def _after_removing(logs: list[Log]) -> None:
 
 
 def _forget_sessions(sessions: dict[object, Log]) -> None:
+    """Erase what was derived from these removed sessions of one user."""
+
     def has_lost_its_source(fact: Record, session_id: object, source: object) -> bool:
         if not (isinstance(session_id, str) and (log := sessions.get(session_id))):
             return False
@@ -260,7 +265,7 @@ def _after_removing_user(backend: Backend) -> None:
 
 
 def _erase_facts(backend: Backend, is_chosen: Callable[[Record, object, object], bool]) -> None:
-    """`is_chosen` is given each fact, with the session and the message that it came from."""
+    """Erase some facts. `is_chosen` is given each, with the session and the message that it came from."""
     log, ids = backend.facts_log(), []
     for fact in all_messages(log):
         source = fact.form["data"].get("additional_kwargs") or {}

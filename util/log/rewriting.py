@@ -161,6 +161,7 @@ def _other_changes(log: Log, plan: _Plan) -> tuple[dict[int, Record], set[object
 
 
 def _cleaned(state: State, plan: _Plan) -> State:
+    """A state of any time, without what it holds of the plan's messages or of its text."""
     state = hiding.without_summary_of(state, plan.messages).changed(
         opening=state.opening and plan.openings.get(state.opening, state.opening),
         remembered=tuple(
@@ -184,6 +185,7 @@ def _tombstone(record: Record) -> Record:
 
 
 def _redacted(record: Record, change: Change, spares_media: bool = True) -> Record | None:
+    """The record with the change made, and its large content in it. None if nothing changes."""
     whole = record.whole_form
     form, metadata = changed_form(whole, change, spares_media), changed_data(record.metadata, change)
     if form is whole and metadata == record.metadata:

@@ -141,6 +141,18 @@ def test_a_newer_backup_brings_its_erasures_and_annotations(source, target, brin
     assert not target.user(ANN).find_text("York")
 
 
+def test_a_text_erased_from_a_fact_goes_with_a_newer_backup_and_no_older_one_brings_it_back(
+    source, target, bring
+):
+    older = backup_of(source)
+    bring(older)
+    source.user(ANN).erase_text("fish")
+    for backup in (backup_of(source), older):
+        bring(backup)
+        assert facts_of(target.user(ANN)) == facts_of(source.user(ANN))
+        assert not target.user(ANN).find_text("fish")
+
+
 @on_stores("memory")
 def test_a_named_user_takes_a_backup_of_one_and_only_their_own_part_of_several(source, target, tmp_path):
     def restore(backup, user_id):
