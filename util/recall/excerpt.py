@@ -42,7 +42,7 @@ class Excerpt:
 
 def short_title(excerpt: Excerpt) -> str:
     """The session's title on one line, in quotation marks."""
-    title = " ".join(excerpt.title[: 4 * TITLE_CHARACTERS].replace('"', "'").split())
+    title = " ".join((excerpt.title or excerpt.session_id)[: 4 * TITLE_CHARACTERS].replace('"', "'").split())
     widths = accumulate(3 if east_asian_width(each) in "WF" else 1 for each in title)
     length = sum(width <= TITLE_CHARACTERS for width in widths) if not title.isascii() else TITLE_CHARACTERS
     return f'"{title[:length]}{"…" * (len(title) > length)}"'

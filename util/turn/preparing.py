@@ -9,6 +9,7 @@ from longtalk.util._base import sync
 from longtalk.util._base.logging import logger, notify
 from longtalk.util.errors import LongtalkError
 from longtalk.util.history.history import History
+from longtalk.util.recall.excerpt import short_title
 from longtalk.util.turn.recovery import known_workaround
 from longtalk.util.turn.state import TurnState, begin_turn, turn_state
 from longtalk.util.window.build import WindowBuilder
@@ -19,6 +20,7 @@ from longtalk.util.window.summary import CALLS_PER_TURN, Summariser
 from longtalk.util.window.window import Window
 
 HEADROOM = 0.1  # the share of the room that a summary written between turns frees for the next question
+CHATS_NAMED = 3  # in the notice of what was recalled
 
 _summarising: set[tuple[int, str]] = set()  # by process, since threads don't fork
 _summarising_lock = threading.Lock()
@@ -133,6 +135,7 @@ def _announce(turn: TurnState, builder: WindowBuilder, window: Window) -> None:
     for part, text in builder.shortfalls.items():
         if turn.is_first(part):
             notify("left_out", text)
-    chats = dict.fromkeys(each.title or each.session_id for each in window.excerpts if each.elsewhere)
+    chats = list({each.session_id: short_title(each) for each in window.excerpts if each.elsewhere}.values())
     if chats and turn.is_first("excerpts"):
-        notify("recalled", f"Recalled from: {'; '.join(chats)}", logging.INFO)
+        more = f" and {len(chats) - CHATS_NAMED} more" if len(chats) > CHATS_NAMED else ""
+        notify("recalled", f"Recalled from {', '.join(chats[:CHATS_NAMED])}{more}", logging.INFO)

@@ -198,7 +198,7 @@ def notify_if_clipped(question: Shown) -> None:
         return
     if len(as_text(sent)) < record.chars:
         notify(
-            "left_out",
+            "clipped",
             f"The message has {record.chars:,} characters, too many for the window, so it was clipped to its "
             "beginning and end. All of it is stored.",
         )

@@ -109,7 +109,7 @@ class _TurnView(BaseCallbackHandler):
         if name != "longtalk":
             return
         self.answer.notices.append(data)
-        if self._told_of_clipping and data["kind"] == "left_out" and "was clipped" in data["text"]:
+        if self._told_of_clipping and data["kind"] == "clipped":
             return
         if (data["kind"], data["level"]) == ("remembered", "info"):
             self._screen.note(data["text"])

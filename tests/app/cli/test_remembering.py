@@ -34,7 +34,7 @@ def test_a_terminal_remembers_by_default_and_names_the_chats_that_it_recalls(lon
         terminal.wait_for("OK.", times=2)
         terminal.send("/new")
         terminal.send("Which locker is mine?")
-        terminal.wait_for(re.compile(r"OK\.\nRecalled from: My locker is 417"))
+        terminal.wait_for(re.compile(r'OK\.\nRecalled from "My locker is 417'))
     assert all(part in sent(endpoint) for part in ("花生", "417", str(date.today())))
 
 
