@@ -27,13 +27,14 @@ def signals_of(matching: Matching, room: int) -> tuple[Integers, dict[str, Float
     """Return messages, and each signal's value for each. docs/recall.md has a table of the signals."""
     corpus, wording, match = matching.corpus, matching.query.wording, matching.messages
     asks, is_speaker, (dated, after) = matching.has(Trait.ASKS), matching.is_speaker, matching.dated
-    about_now = (wording.own or wording.first_person) and not (wording.looks_back or wording.wants_advice)
+    is_present = not (wording.looks_back or wording.wants_advice)
+    about_now = (wording.own or wording.first_person) and is_present
 
     leads = _best(matching, match * np.where(is_speaker, 1, 0.6) * np.where(asks, 0.7, 1), HOP_FROM)
     hop = _second_hop(matching, leads)
     is_brief = matching.is_user & (matching.sizes <= BRIEF_TOKENS)
     taste = matching.is_user & matching.has(Trait.PREFERS) & wording.wants_advice
-    news = is_brief & ~asks & matching.has(Trait.CHANGES) & about_now
+    news = is_brief & ~asks & matching.has(Trait.CHANGES) & (about_now or (wording.definite and is_present))
     news &= matching.minutes >= matching.minutes[leads].min(initial=2**32)
 
     is_timely = dated | after
@@ -59,7 +60,7 @@ def signals_of(matching: Matching, room: int) -> tuple[Integers, dict[str, Float
     signals: dict[str, Floats | Flags] = {
         "match": corpus.best_of_messages(matching.by_words)[chosen],
         "coverage": corpus.best_of_messages(matching.words.coverage)[chosen].clip(max=1),
-        "foremost": _foremost(match * is_speaker, chosen),
+        "foremost": np.maximum(_foremost(match[chosen] * speaker), _foremost(hop[chosen] * speaker) / 2),
         "nearby": around(NEARBY),
         "topic": around(TOPIC),
         "answer": match[chosen - 1] * (asks[chosen - 1] & (chosen > first)),
@@ -111,9 +112,8 @@ def _best(matching: Matching, promise: Floats, count: int) -> Integers:
         pool *= 8
 
 
-def _foremost(match: Floats, chosen: Integers) -> Floats:
+def _foremost(values: Floats) -> Floats:
     """A score for each message's place among the matches: 1 for the first, and a half for the fourth."""
-    values = match[chosen]
     places = np.sort(-values).searchsorted(-values)
     return np.asarray((values > 0) / (1 + places / 3))
 

@@ -26,9 +26,10 @@ _PREFERS = re.compile(
     r"|喜欢|讨厌|[最偏不]爱|爱[吃喝看好]|偏好|过敏|习惯|从不|不[吃喝能想]|受不了|忌口"
 )
 _CHANGES = re.compile(
-    r"\b(?:now|no longer|any ?more|instead|new"
-    r"|(?:mov|switch|chang|replac|updat|cancell?|stopp|start)ed|quit)\b"
-    r"|现在|不再|已经|以后|[改换搬]|[了啦][。！!，,]"
+    r"\b(?:now|no longer|any ?more|instead|new|actually|correction"
+    r"|(?:mov|switch|chang|replac|updat|cancell?|stopp|start|join|postpon|reschedul)ed"
+    r"|quit|sold|bought|left|became|beg[au]n|(?:gave|given|took|taken) (?:up|over))\b"
+    r"|现在|不再|已经|以后|其实|[改换搬辞戒]|[了啦][。！!，,]"
 )
 _COUNTED = re.compile(
     r"\d|\b(?:two|three|four|five|six|seven|eight|nine|ten|twice|dozen|hundred|thousand)\b|[两二三四五六七八九十百千万]"

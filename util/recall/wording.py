@@ -26,7 +26,7 @@ _PATTERNS = {
     r"|ago|earlier|before|again|so far|remember|remind|recall|recap)\b"
     r"|[了过]|之前|以前|上次|刚才|记得|曾|当时|那[个次家天]|来着",
     "wants_advice": r"\b(?:recommend|suggest|advi[cs]e|recipe|suit)"
-    r"|\b(?:ideas?|tips|options|best|good|plan|some|should (?:i|we)|looking for)\b"
+    r"|\b(?:ideas?|tips|options|best|good \w+|plan|some|should (?:i|we)|looking for)\b"
     r"|\bto (?:do|see|eat|buy|try|visit|watch|read)\b|推荐|建议|规划|计划|值得|适合|(?:什么|哪|比较).{0,4}好",
     "wants_number": r"\bhow (?:many|much|long|often)\b|多少|几",
     "task": r"^\W*(?:please |can you |could you )?(?:write|translate|explain|define|convert|solve|prove"
@@ -42,8 +42,11 @@ _SMALL_TALK = re.compile(
     r"(?:\b(?:hi|hello|hey|there|good|morning|afternoon|evening|night|day|bye|goodbye|see you|later"
     r"|how are you|thanks?(?: you)?|thx|cheers|(?:so|very) much|a lot|sorry|never mind|no problem"
     r"|ok|okay|alright|got it|i see|cool|great|nice|perfect|awesome|sounds|wow|oh|lol|(?:ha)+|hmm+"
-    r"|have a|that(?:'s| is)?|helps?|works)\b"
+    r"|yes|yeah|yep|sure|no|nope|right|fine|exactly|agreed|understood|will do|makes sense|fair enough"
+    r"|really|very|helpful|useful|brilliant|excellent|amazing|lovely|(?:i )?appreciate[d]?|for (?:the|your)"
+    r"|how's it going|what's up|again|have a|(?:that|it|this)(?:'s| is| was)?|(?:help|work)(?:s|ed)?)\b"
     r"|[你您]好|[早晚]上好|[早晚]安|再见|拜拜|谢谢[你您]?|多谢|非常|感谢|辛苦|收到|明白|知道|没事|不错"
+    r"|没问题|可以|厉害|有道理|有用|帮助|[是对行懂真]"
     r"|[太很]?[好棒]|[嗯哦哈嗨的了啦啊呀]|こんにちは|ありがとう|[\W_])*+"
 )
 _TALK = re.compile(
