@@ -23,7 +23,7 @@ from longtalk.util.memory import Memory
 from longtalk.util.turn.again import answering_again, earlier_try, turn_to_replace
 from longtalk.util.turn.current import HeldTurn
 from longtalk.util.turn.notices import notices_to
-from longtalk.util.turn.source import HistorySource, Sessions
+from longtalk.util.turn.source import HistorySource, Sessions, as_id
 from longtalk.util.window.context import Context
 from longtalk.util.window.options import Options
 from longtalk.util.window.repair import has_own_id
@@ -238,7 +238,7 @@ class ChainRunnable(Runnable[Input, AIMessage]):
         """The ids of the session and, if the chain has a Store, of the user."""
         given = ensure_config(config).get("configurable", {})
         session, user = given.get("session_id"), given.get("user_id") if self._sessions.is_store else None
-        return None if session is None else str(session), None if user is None else str(user)
+        return None if session is None else as_id(session), None if user is None else as_id(user)
 
     def _note_ignored(self, session_id: str | None) -> None:
         """One id may be meant for another Runnable. A second suggests users who must not share a history."""

@@ -12,6 +12,7 @@ from longtalk.util.internal import (
     read_state,
     split_thinking,
     text_of,
+    typed_of,
     visible_backwards,
 )
 
@@ -80,10 +81,7 @@ def preview(log: Log) -> str:
 def typed_in(record: Record, whole: bool = False) -> str:
     """A question without its attachments. Of a very long one, only `whole` reads more than the two ends."""
     data = (record.whole_form if whole else record.form)["data"]
-    match data.get("additional_kwargs"):
-        case {"typed": [int(start), int(end)]}:
-            return text_of(data["content"])[start:end]
-    return text_of(data["content"])
+    return typed_of(data["content"], data.get("additional_kwargs"))
 
 
 def gist_of(record: Record) -> str:

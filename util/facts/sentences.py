@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from longtalk.util.log.records import text_of
+from longtalk.util.log.records import typed_of
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -25,16 +25,7 @@ _QUOTES = "\"'“”‘’「」"
 
 
 def typed_text(message: "BaseMessage") -> str:
-    """What the user typed. `additional_kwargs["typed"]`, a start and an end, sets it off from attachments."""
-    content = message.content
-    if not isinstance(content, str):  # a "text-plain" block is an attached document
-        content = [each for each in content if isinstance(each, str) or each.get("type") == "text"]
-    match message.additional_kwargs.get("typed"):
-        case None:
-            return text_of(content)
-        case [int(start), int(end)]:
-            return text_of(content)[start:end]
-    return ""
+    return typed_of(message.content, message.additional_kwargs)
 
 
 def asked_to_remember(typed: str) -> str:

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from longtalk.util.log.reading import visible_backwards as visible_backwards
     from longtalk.util.log.records import Record as Record
     from longtalk.util.log.records import text_of as text_of
+    from longtalk.util.log.records import typed_of as typed_of
     from longtalk.util.log.redacting import Text as Text
     from longtalk.util.log.rewriting import Place as Place
     from longtalk.util.log.state import State as State
@@ -63,7 +64,7 @@ _NAMES = {
     "log.names": "new_session_id",
     "log.protocol": "Log",
     "log.reading": "all_messages read_state visible_backwards",
-    "log.records": "Record text_of",
+    "log.records": "Record text_of typed_of",
     "log.redacting": "Text",
     "log.rewriting": "Place",
     "log.state": "State",

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from longtalk.util.log.protocol import Backend, Log
-from longtalk.util.log.records import Record
+from longtalk.util.log.records import Record, typed_of
 from longtalk.util.log.state import Span, State, Usage, merged, within
 
 OPENING_CHARS = 60
@@ -104,10 +104,12 @@ def pick_from_each(backend: Backend, wanted: Mapping[str, Collection[int]]) -> I
 
 
 def opening_of(record: Record) -> str:
-    """How a question begins; empty for any other record."""
-    return (
-        " ".join(record.text[: OPENING_CHARS * 4].split())[:OPENING_CHARS] if record.role == "human" else ""
-    )
+    """How a question begins, apart from its attachments; empty for any other record."""
+    if record.role != "human":
+        return ""
+    data = record.form["data"]
+    text = typed_of(data["content"], data.get("additional_kwargs")) or record.text
+    return " ".join(text[: OPENING_CHARS * 4].split())[:OPENING_CHARS]
 
 
 def _spend(usage: Usage, record: Record) -> Usage:

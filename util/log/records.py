@@ -221,6 +221,18 @@ def text_of(content: str | list[Any]) -> str:
     return "\n".join(text for text in texts if isinstance(text, str) and text)
 
 
+def typed_of(content: str | list[Any], additional_kwargs: Any) -> str:
+    """What the user typed. `additional_kwargs["typed"]`, a start and an end, sets it off from attachments."""
+    if not isinstance(content, str):  # a "text-plain" block is an attached document
+        content = [each for each in content if not isinstance(each, dict) or each.get("type") == "text"]
+    match additional_kwargs:
+        case {"typed": [int(start), int(end)]}:
+            return text_of(content)[start:end]
+        case {"typed": marked} if marked is not None:
+            return ""
+    return text_of(content)
+
+
 def encode(record: Record) -> bytes:
     return to_json(record.to_json())
 

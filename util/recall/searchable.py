@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from longtalk.util.llm.media import media_markers
+from longtalk.util.log.quotes import QUOTING_TOOLS
 from longtalk.util.log.records import Record, text_of
-
-# Their calls and results repeat what is in a log already, and what may have been taken back since.
-ECHOING_TOOLS = ("search_history", "read_output", "remember")
 
 
 def searchable_text(record: Record) -> str:
     """A message's text, a marker for each picture or document, and its tool calls with their arguments."""
-    if record.erased or record.role == "system" or (record.role == "tool" and record.name in ECHOING_TOOLS):
+    if record.erased or record.role == "system" or (record.role == "tool" and record.name in QUOTING_TOOLS):
         return ""
     fields = record.whole_form["data"]
     content, calls = fields["content"], fields.get("tool_calls")
@@ -23,7 +21,7 @@ def searchable_text(record: Record) -> str:
 
 
 def _call(call: Any) -> str:
-    if not isinstance(call, dict) or call.get("name") in ECHOING_TOOLS:
+    if not isinstance(call, dict) or call.get("name") in QUOTING_TOOLS:
         return ""
     return f"{call.get('name')}({', '.join(_arguments(call.get('args')))})"
 

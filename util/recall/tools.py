@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool, ToolException, tool
 
 from longtalk.util.history.history import History
 from longtalk.util.log.names import session_key
+from longtalk.util.log.quotes import LABEL_START
 from longtalk.util.log.records import Record
 from longtalk.util.recall.excerpt import OUTDATED, Excerpt, short_title
 from longtalk.util.recall.searchable import searchable_text
@@ -104,8 +105,10 @@ def _hit(excerpt: Excerpt, text: str) -> str:
     """A session is named by its key, which a model can copy whatever characters its id has."""
     label = f"id={excerpt.message_id} {excerpt.time[:10]} {excerpt.role}"
     if excerpt.elsewhere:
-        label = f"session={session_key(excerpt.session_id)} {label} in {short_title(excerpt)}"
-    return f"[{label}{f', {OUTDATED}' * excerpt.outdated}] {text}"
+        label = f"{LABEL_START}{session_key(excerpt.session_id)} {label} in {short_title(excerpt)}"
+    else:
+        label = f"[{label}"
+    return f"{label}{f', {OUTDATED}' * excerpt.outdated}] {text}"
 
 
 def _clipped(excerpt: Excerpt, length: int) -> str:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -46,9 +45,7 @@ def save_fact(history: History, record_id: int, sentence: str, replaces: int | N
     facts = Facts(history.log.backend)
     before = facts.list()
     # The mark comes first: alone it does no harm, while a fact without it would not stand.
-    history.amend(
-        "state", lambda state: replace(state, remembered=tuple(sorted({*state.remembered, record_id})))
-    )
+    history.mark_remembered(record_id)
     try:
         fact = facts.save(sentence, (history.session_id, record_id), replaces)
     except UsageError as error:

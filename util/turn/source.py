@@ -48,12 +48,13 @@ class Sessions:
                     'or give store.user("ann").'
                 )
             return store
-        if not store.is_root and str(user_id) != store.user_id:
+        user_id = as_id(user_id)
+        if not store.is_root and user_id != store.user_id:
             raise UsageError(
                 "The config names another user than the store belongs to. "
                 "Give the root store, or leave user_id out."
             )
-        return store.user(str(user_id))
+        return store.user(user_id)
 
 
 def checked_history(given: AnyHistory, scope: Scope) -> History:
@@ -64,3 +65,8 @@ def checked_history(given: AnyHistory, scope: Scope) -> History:
             'Open it with open_store(...).user("ann").history(...).'
         )
     return history
+
+
+def as_id(given: object) -> str:
+    """A config may hold a number or a UUID. A text stays as it is, since `str` would spoil a UserKey."""
+    return given if isinstance(given, str) else str(given)

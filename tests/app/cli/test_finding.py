@@ -49,6 +49,12 @@ def test_delete_without_a_question_takes_only_a_whole_id(longtalk, wanted):
     assert "Deleted 260301-aaaa" in longtalk("delete", wanted, stdin="y\n").err
 
 
+def test_a_chat_is_named_by_its_question_and_not_by_its_attachment(longtalk, endpoint, tmp_path):
+    (tmp_path / "bill.txt").write_text("Total: 12")
+    longtalk("-f", tmp_path / "bill.txt", "How much?")
+    assert json.loads(longtalk("sessions", "--json").out)[0]["title"] == "How much?"
+
+
 def test_a_title_given_to_session_is_pointed_out_before_a_new_one_starts(longtalk, endpoint):
     assert "--session 260301-abbb" in longtalk("--session", "trip to rome", "Hi").err
     assert "May" not in sent(endpoint)

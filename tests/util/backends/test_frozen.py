@@ -15,11 +15,12 @@ from pathlib import Path
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from longtalk import open_store
+from longtalk import create_chain, open_store
 from longtalk.util.backends import open_backend
 from longtalk.util.history import open_history
 from longtalk.util.log.state import State, Summary, Usage
 from tests.support.messages import texts
+from tests.support.models import ScriptedModel
 
 USAGE = {"input_tokens": 160, "output_tokens": 9, "total_tokens": 169}
 MESSAGES = [
@@ -136,6 +137,10 @@ def test_release_1s_user_folders_belong_to_their_users(tmp_path):
     for user_id in (unknown, "cy@example.org"):
         assert store.user(user_id).history("trip").messages[0].text == "I am cy@example.org."
     assert store.user("".join(unknown)).sessions().items == []
+    reply = create_chain(ScriptedModel(), store).invoke(
+        "Hi", {"configurable": {"user_id": unknown, "session_id": "trip"}}
+    )
+    assert store.user("cy@example.org").history("trip").messages[-1].text == reply.text
     store.user("cy@example.org").history("trip").add_user_message("again")
     assert store.users() == ["Bob Lee", "ann", "cy@example.org"]
 

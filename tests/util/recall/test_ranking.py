@@ -67,7 +67,9 @@ def test_a_repeat_comes_once_and_leaves_room_for_the_fact(repeats):
     assert found.count("We talked about your locker") == 1
 
 
-@pytest.mark.parametrize("words", ["ok", "Good morning!", "谢谢", "Thanks, that helps a lot", "好的", "👍"])
+@pytest.mark.parametrize(
+    "words", ["ok", "Good morning!", "谢谢", "Thanks, that helps a lot", "Sure, sounds good", "好的", "👍"]
+)
 def test_small_talk_recalls_nothing_even_if_it_was_said_before(words):
     assert recalled([("human", f"{words} My locker is 417."), *chatter()], words, budget=2000) == []
 
