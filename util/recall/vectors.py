@@ -33,6 +33,7 @@ LEAST_WAIT_SECONDS = 0.05  # after the question's own embedding, however long th
 BATCH = 32
 FOREIGN_SHARE = 0.1  # of the user's messages; fewer may be code, logs or lists of names
 SAME_MODEL = 0.995  # the cosine of two vectors for the probe
+PROBE_WEIGHT = 10  # in the usual similarity, the probe counts as this many passages
 
 _background = Background()
 
@@ -55,14 +56,18 @@ class Meaning:
 
         One that has no vector yet gets 0. None if none has one, or if the model fails.
         """
-        similarities = None
+        found = None
         if not self._embedder.is_paused:
             with suppress(EmbeddingError):
-                similarities = self._similarities(self._corpus, self._question, self._wanted)
+                found = self._similarities(self._corpus, self._question, self._wanted)
         self._embedder.tell_of_failure()
-        if similarities is None or not len(known := similarities[~np.isnan(similarities)]):
+        if found is None:
             return None
-        usual = float(known.mean())
+        similarities, to_probe = found
+        if not len(known := similarities[~np.isnan(similarities)]):
+            return None
+        # A short history may be all on one subject. The probe's sentence shows what an unrelated one gets.
+        usual = (float(known.sum()) + PROBE_WEIGHT * to_probe) / (len(known) + PROBE_WEIGHT)
         return np.nan_to_num((similarities - usual) / max(1 - usual, 1e-3), copy=False)
 
     def embed_all(self) -> None:
@@ -71,8 +76,13 @@ class Meaning:
             if total > BATCH:
                 report_progress("Embedding messages", done, total)
 
-    def _similarities(self, corpus: Corpus, question: str, wanted: Flags | None) -> Floats | None:
-        """NaN for a passage that has no vector, or one of zeros, by which a model declines a text."""
+    def _similarities(
+        self, corpus: Corpus, question: str, wanted: Flags | None
+    ) -> tuple[Floats, float] | None:
+        """The question's cosine with each passage, and with the probe.
+
+        It is NaN for a passage that has no vector, or one of zeros, by which a model declines a text.
+        """
         embedder, deadline = self._embedder, time.monotonic() + WAIT_SECONDS
         vectors, thread = self._known_vectors(corpus), None
         if vectors is None or len(_missing(corpus, vectors, wanted)):
@@ -87,14 +97,15 @@ class Meaning:
         if (vectors := self._known_vectors(corpus)) is None:
             return None
         asked = embedder.question(question) if asked is None else asked
-        if len(asked) != vectors.dimensions:
+        if len(asked) != vectors.dimensions or (probe := embedder.known_probe) is None:
             return None
         if not len(_missing(corpus, vectors, wanted)):
             embedder.worked()
         slots, cosines = vectors.cosines(asked)
         similarities = np.full(len(corpus) + 1, np.nan)  # the last is for those that the corpus lacks
         similarities[corpus.positions(slots)] = cosines
-        return similarities[:-1] if wanted is None else np.where(wanted, similarities[:-1], np.nan)
+        to_probe = float(asked @ probe / (np.linalg.norm(asked) * np.linalg.norm(probe) or 1))
+        return np.where(True if wanted is None else wanted, similarities[:-1], np.nan), to_probe
 
     def _quietly(self, corpus: Corpus, wanted: Flags | None) -> Iterator[object]:
         """The next turn tells of a model's failure, and meets a store's itself."""

@@ -26,7 +26,7 @@ _PATTERNS = {
     r"|ago|earlier|before|again|so far|remember|remind|recall|recap)\b"
     r"|[了过]|之前|以前|上次|刚才|记得|曾|当时|那[个次家天]|来着",
     "wants_advice": r"\b(?:recommend|suggest|advi[cs]e|recipe|suit)"
-    r"|\b(?:ideas?|tips|options|best|good \w+|plan|some|should (?:i|we)|looking for)\b"
+    r"|\b(?:ideas?|tips|options|best|good \w+|plan|some|(?:should|(?<!how )can) (?:i|we)|looking for)\b"
     r"|\bto (?:do|see|eat|buy|try|visit|watch|read)\b|推荐|建议|规划|计划|值得|适合|(?:什么|哪|比较).{0,4}好",
     "wants_number": r"\bhow (?:many|much|long|often)\b|多少|几",
     "task": r"^\W*(?:please |can you |could you )?(?:write|translate|explain|define|convert|solve|prove"

@@ -37,6 +37,13 @@ def chat(on_disk, monkeypatch):
     return on_disk().say("We adopted a puppy.").chatter()
 
 
+def test_meaning_works_in_a_history_that_is_all_on_one_subject(on_disk, monkeypatch):
+    monkeypatch.setattr(vectors, "WAIT_SECONDS", 60)
+    chat = on_disk().say("We adopted a puppy.", ("ai", "A puppy is a joy."))
+    assert "adopted" in chat.recalled("Do I own a dog?", embeddings=Topics(PETS))
+    assert chat.recalled("Do I like soup?", embeddings=Topics(PETS, FOOD)) == ""
+
+
 def test_embeddings_find_what_shares_no_word_with_the_question(chat):
     assert chat.recalled("Any dog?") == ""
     assert "puppy" in chat.recalled("Any dog?", embeddings=Topics(PETS, FOOD), tokens=140)

@@ -74,6 +74,17 @@ def test_small_talk_recalls_nothing_even_if_it_was_said_before(words):
     assert recalled([("human", f"{words} My locker is 417."), *chatter()], words, budget=2000) == []
 
 
+@pytest.mark.parametrize("others", [0, 600])
+@pytest.mark.parametrize(
+    "question", ["How old is Mia?", "When is Mia's birthday?", "Can I take Mia to the zoo?"]
+)
+def test_a_question_that_names_what_the_user_told_gets_it_from_their_first_day_on(question, others):
+    ann = open_store("memory").user("ann")
+    ann.history("family").add_messages([("human", "My daughter Mia turns six in March."), ("ai", "Lovely.")])
+    ann.history("weather").add_messages(chatter(others))
+    assert "Mia turns six" in ask(ann.history("new"), question, scope="user").messages[-1].text
+
+
 def test_a_message_gets_as_much_as_it_is_likely_to_need():
     pots = [("human", f"I fired pot {n} in the kiln, and its glaze ran.") for n in range(200)]
 
