@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
 _REQUEST = re.compile(
-    r"\s*(?:(?:please,?\s+)?remember(?:\s+that\b|\s*:)|(?:请|請)?(?:记住|記住)(?![了的没沒]))[\s:：,，!！]*",
+    r"\s*(?:(?:please,?\s+)?remember(?:\s+that\b|\s*:|,?(?=\s+(?:i|my|we|our)\b))"
+    r"|[请請]?(?:[帮幫]我)?[记記]住(?![了的没沒]))[\s:：,，!！]*",
     re.IGNORECASE,
 )
 _QUESTION = re.compile(r"\?(?![\w&=]+=)|？|[吗嗎][。！!\s]*$")  # a ? that opens a URL's query is none

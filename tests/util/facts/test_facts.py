@@ -59,6 +59,8 @@ def test_a_fact_told_in_one_chat_is_in_the_next_and_nowhere_else(place, door):
         ("remember that I'm vegan", ["I'm vegan"]),
         ("Please remember: no nuts. Not even almonds.", ["no nuts. Not even almonds."]),
         ("Remember that my page is http://a.invalid/?id=4", ["my page is http://a.invalid/?id=4"]),
+        ("Remember, I have a cat.", ["I have a cat."]),
+        ("帮我记住周三开会", ["周三开会"]),
         ("记住我对花生过敏", ["我对花生过敏"]),
         ("请记住：我不吃香菜。", ["我不吃香菜。"]),
         *(
