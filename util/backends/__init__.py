@@ -23,6 +23,8 @@ AnyLocation: TypeAlias = Location | Engine
 def open_backend(
     storage: str, location: AnyLocation = None, user_id: str | None = None, vacuum: bool = True
 ) -> Backend:
+    if isinstance(location, str | os.PathLike) and "\0" in os.fsdecode(location):
+        raise UsageError(f"The location {mask_url(str(location))!r} holds a NUL character. Remove it.")
     backend = _open_root(storage, location, vacuum)
     return backend if user_id is None else backend.user(user_id)
 

@@ -42,9 +42,7 @@ def _ours(history: AnyHistory, owner: object, session_id: str | None) -> History
     if isinstance(history, History):
         return history
     if not isinstance(history, list | BaseChatMessageHistory):
-        raise UsageError(
-            f"A {type(history).__name__} is no history. Give a BaseChatMessageHistory or a list of messages."
-        )
+        raise _no_history(history)
     key = (id(owner), session_id)
     with _lock:
         mirror = _in_use.get(key) or Mirror(history, owner)
@@ -56,8 +54,17 @@ def _ours(history: AnyHistory, owner: object, session_id: str | None) -> History
     return mirror
 
 
+def _no_history(given: object) -> UsageError:
+    return UsageError(
+        f"A {type(given).__name__} is no history. Give a BaseChatMessageHistory or a list of messages."
+    )
+
+
 def messages_of(history: AnyHistory) -> list[BaseMessage]:
-    return read_messages(history if isinstance(history, list) else history.messages)[0]
+    messages = history if isinstance(history, list) else getattr(history, "messages", None)
+    if messages is None:
+        raise _no_history(history)
+    return read_messages(messages)[0]
 
 
 class Mirror(History):

@@ -27,6 +27,17 @@ def test_the_factory_gives_the_class_for_each_storage(tmp_path):
         open_history("disk")
 
 
+@pytest.mark.parametrize("storage", ["file", "sql"])
+def test_a_location_that_no_system_takes_is_named(storage, tmp_path):
+    with pytest.raises(UsageError, match="NUL"):
+        open_history(storage, location=tmp_path / "cha\0ts")
+
+
+def test_only_a_history_can_be_trimmed():
+    with pytest.raises(UsageError, match="NoneType is no history"):
+        trim_history(None)
+
+
 def test_no_session_id_means_a_new_session(place):
     storage, location = place
     first, second = (create_history([("human", "Hi")], storage, location=location) for _ in range(2))
