@@ -16,17 +16,17 @@ _LISTED_MODELS = 20
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 
 
-class Offer(NamedTuple):
+class ListedModel(NamedTuple):
     name: str
     window: int | None = None  # if the list gives one
 
 
-def offered_models(endpoint: Endpoint) -> list[Offer]:
+def offered_models(endpoint: Endpoint) -> list[ListedModel]:
     """Each under the name that `--model` takes."""
     if endpoint.is_embedded:
         from longtalk.app.models.embedded.sources import downloaded
 
-        return [Offer(EMBEDDED), *(Offer(f"{EMBEDDED}:{source}") for source in downloaded())]
+        return [ListedModel(EMBEDDED), *(ListedModel(f"{EMBEDDED}:{source}") for source in downloaded())]
     prefix = "" if endpoint.provider == OPENAI else f"{endpoint.provider}:"
     offered = _listed(make_clients(endpoint)[0])
     if not offered:
@@ -46,7 +46,7 @@ def only_model(client: openai.OpenAI, endpoint: Endpoint) -> str:
     raise UsageError(f"{endpoint.label} has several models. Choose one with --model: {shown}{more}.")
 
 
-def _listed(client: openai.OpenAI) -> list[Offer]:
+def _listed(client: openai.OpenAI) -> list[ListedModel]:
     try:
         listing = client.get("models", cast_to=object, options={"timeout": LIST_SECONDS})
     except openai.NotFoundError:
@@ -55,15 +55,14 @@ def _listed(client: openai.OpenAI) -> list[Offer]:
         # There is no model yet from which `explain` could learn the key.
         failure = explain(error, None)
         raise type(failure)(mask_secrets(str(failure), [client.api_key])) from None
-    entries = objects_at(
-        {"data": listing} if isinstance(listing, list) else listing, "data"
-    )  # Together's is bare
+    # Together sends the list with nothing around it.
+    entries = objects_at({"data": listing} if isinstance(listing, list) else listing, "data")
     windows = {
         str(entry["id"]): next(filter(None, (size_at(entry, field) for field in _WINDOW_FIELDS)), None)
         for entry in entries
         if entry.get("id")
     }
-    return [Offer(name, windows[name]) for name in sorted(windows) if name.isprintable()]
+    return [ListedModel(name, windows[name]) for name in sorted(windows) if name.isprintable()]
 
 
 def _none_listed(endpoint: Endpoint) -> UsageError:

@@ -18,8 +18,7 @@ from longtalk.util.formats.recognise import Recogniser
 from longtalk.util.formats.saved_facts import restore_facts
 from longtalk.util.formats.saved_log import SavedLog
 from longtalk.util.formats.session_ids import SessionChooser
-from longtalk.util.formats.sources import begins_with, documents
-from longtalk.util.formats.sources import reading as opening
+from longtalk.util.formats.sources import begins_with, documents, explaining_read_errors
 from longtalk.util.log.names import user_key
 from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.reading import read_state
@@ -186,7 +185,7 @@ def _key_of(user_id: str | None) -> str:
 
 def _conversations(source: str, reading: Reading) -> Generator[Conversation | SavedLog, None, None]:
     path = None if "://" in source else Path(source).expanduser()
-    with opening(source):
+    with explaining_read_errors(source):
         is_files = path is not None and not begins_with(path, b"SQLite format 3\0")
     if path and is_files:
         with closing(documents(path)) as each:

@@ -18,7 +18,7 @@ from longtalk.util._base.logging import report_progress
 from longtalk.util._base.secrets import mask_secrets, mask_url
 from longtalk.util.errors import FormatError
 from longtalk.util.formats.conversation import Conversation, Skipped, skipping
-from longtalk.util.formats.sources import TASK, reading
+from longtalk.util.formats.sources import TASK, explaining_read_errors
 from longtalk.util.formats.times import read_time
 
 _COLUMNS = {"id", "session_id", "message"}
@@ -31,7 +31,7 @@ def read_database(source: str | Path, skipped: Skipped) -> Iterator[Conversation
     shown = mask_url(str(source))
     url = _parse_url(source, shown)
     file = Path(url.database or "").expanduser() if url.get_backend_name() == "sqlite" else None
-    with reading(shown):
+    with explaining_read_errors(shown):
         time = read_time(file.stat().st_mtime) if file else None
     try:
         with (_open_file(file) if file else _open_server(url)).connect() as connection:
@@ -63,7 +63,7 @@ def _parse_url(source: str | Path, shown: str) -> sa.URL:
 
 
 def _open_file(file: Path) -> sa.Engine:
-    with reading(str(file)), file.open("rb") as opened:
+    with explaining_read_errors(str(file)), file.open("rb") as opened:
         uses_wal = opened.read(20)[18:] == b"\2\2"
     # Even a reader would create the side files of a write-ahead log. Without them, nobody is writing.
     idle = uses_wal and not Path(f"{file.resolve()}-wal").exists()

@@ -8,7 +8,7 @@ from longtalk.util.formats.fields import by_plain_name, first_text
 from longtalk.util.formats.gemini import is_activity
 from longtalk.util.formats.turns import as_turn
 
-Path = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 Speakers = Mapping[str, str]
 
 # What lies under these names has a meaning only as a whole, with the fields beside it.
@@ -21,11 +21,11 @@ TAKEN = object()
 class Located(NamedTuple):
     shape: Literal["chatgpt", "claude", "gemini", "memories", "turns", "unknown"]
     value: Any
-    path: Path
+    path: JsonPath
     about: dict[str, Any]  # the fields around it, by their plain names
 
 
-def locate(value: Any, path: Path, speakers: Speakers) -> list[Located]:
+def locate(value: Any, path: JsonPath, speakers: Speakers) -> list[Located]:
     """The conversations in `value`, and the entries beside them in a list that hold none."""
     if len(path) > DEEPEST_SEARCHED:
         return []
@@ -55,7 +55,7 @@ def _are_turns(entries: list[Any], speakers: Speakers) -> bool:
     return any(is_entry(entry, speakers) for entry in entries)
 
 
-def _in_list(entries: list[Any], path: Path, speakers: Speakers) -> list[Located]:
+def _in_list(entries: list[Any], path: JsonPath, speakers: Speakers) -> list[Located]:
     found: list[Located] = []
     rest, has_turns = [], False
     for index, entry in enumerate(entries):
@@ -73,7 +73,7 @@ def _in_list(entries: list[Any], path: Path, speakers: Speakers) -> list[Located
     return found
 
 
-def _in_object(fields: dict[str, Any], path: Path, speakers: Speakers) -> list[Located]:
+def _in_object(fields: dict[str, Any], path: JsonPath, speakers: Speakers) -> list[Located]:
     if known := _known_shape(fields, path):
         return [known]
     if all(isinstance(each, dict) and is_entry(each, speakers) for each in fields.values()):
@@ -93,7 +93,7 @@ def _in_object(fields: dict[str, Any], path: Path, speakers: Speakers) -> list[L
     return [main._replace(about=dict(_describing(fields)) | inner), *others]
 
 
-def _known_shape(fields: dict[str, Any], path: Path) -> Located | None:
+def _known_shape(fields: dict[str, Any], path: JsonPath) -> Located | None:
     about = by_plain_name(fields)
     if "chat_messages" in fields and ("uuid" in fields or not _has_roles(fields["chat_messages"])):
         return Located("claude", fields, path, about)

@@ -9,7 +9,7 @@ from longtalk.util.formats.backup_reading import BackupReader, is_header
 from longtalk.util.formats.conversation import EMPTY, Conversation, Reading, exported, skipping
 from longtalk.util.formats.fields import first, first_text
 from longtalk.util.formats.jsonstream import LONG, JsonStream
-from longtalk.util.formats.locating import TAKEN, WHOLE_FIELDS, Located, Path, is_entry, locate
+from longtalk.util.formats.locating import TAKEN, WHOLE_FIELDS, JsonPath, Located, is_entry, locate
 from longtalk.util.formats.saved_log import SavedLog
 from longtalk.util.formats.sources import Document
 from longtalk.util.formats.times import Calendar
@@ -58,7 +58,7 @@ class Recogniser:
                 stream.held = start
         yield from self._take(loose, (), stream.held)
 
-    def _value(self, path: Path) -> Finding:
+    def _value(self, path: JsonPath) -> Finding:
         value = self._stream.short_value()
         if value is not LONG:
             return value
@@ -67,7 +67,7 @@ class Recogniser:
             return self._stream.value()
         return (yield from self._array(path) if sign == "[" else self._object(path))
 
-    def _array(self, path: Path) -> Finding:
+    def _array(self, path: JsonPath) -> Finding:
         entries: list[Any] = []
         for index, _ in enumerate(self._stream.items()):
             start = self._stream.held
@@ -79,7 +79,7 @@ class Recogniser:
             entries.append(entry)
         return entries
 
-    def _object(self, path: Path) -> Finding:
+    def _object(self, path: JsonPath) -> Finding:
         """A first conversation waits, since the fields after it describe it unless there is a second."""
         fields: dict[str, Any] = {}
         holders, waiting = 0, None
@@ -98,7 +98,9 @@ class Recogniser:
                 fields[each], waiting = TAKEN, None
         return fields
 
-    def _take(self, value: Any, path: Path, start: tuple[int, int]) -> Generator[Conversation, None, bool]:
+    def _take(
+        self, value: Any, path: JsonPath, start: tuple[int, int]
+    ) -> Generator[Conversation, None, bool]:
         """Read the conversations in a value, and return whether there were any."""
         if is_header(value[0] if isinstance(value, list) and value else value):
             raise self._stream.error(

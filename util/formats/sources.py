@@ -54,13 +54,13 @@ class _File(NamedTuple):
 def begins_with(path: Path, magic: bytes) -> bool:
     if not path.is_file():  # a pipe can be read only once
         return False
-    with reading(str(path)), path.open("rb") as file:
+    with explaining_read_errors(str(path)), path.open("rb") as file:
         return file.read(len(magic)) == magic
 
 
 def documents(path: Path) -> Generator[Document, None, None]:
     """Each document is good until the next is asked for."""
-    with reading(str(path)), ExitStack() as stack:
+    with explaining_read_errors(str(path)), ExitStack() as stack:
         if path.is_dir() and ((store := FileBackend(path)).users() or store.facts_log().stamp()):
             yield from _store_as_backup(store)
             return
@@ -75,7 +75,7 @@ def documents(path: Path) -> Generator[Document, None, None]:
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def explaining_read_errors(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -106,7 +106,7 @@ def _documents(source: Path, files: list[_File]) -> Iterator[Document]:
 
     def pieces(name: str, opened: IO[bytes]) -> Iterator[bytes]:
         nonlocal done
-        with reading(name):
+        with explaining_read_errors(name):
             while piece := opened.read(PIECE_BYTES):
                 if done < total:
                     report_progress(TASK, done, total)
@@ -117,7 +117,7 @@ def _documents(source: Path, files: list[_File]) -> Iterator[Document]:
     _check_size(source, total)
     try:
         for file in files:
-            with reading(file.name), file.open() as opened:
+            with explaining_read_errors(file.name), file.open() as opened:
                 text = decode_pieces(pieces(file.name, opened), file.name)
                 yield Document(file.name, file.stem, file.time, file.path, text)
     finally:
@@ -158,7 +158,7 @@ class _Zips:
 
     def files_in(self, file: Path | IO[bytes], name: str, depth: int = 1, packing: float = 1) -> list[_File]:
         """`packing` is how much the zips around this one have shrunk it."""
-        with reading(name):
+        with explaining_read_errors(name):
             archive = self._stack.enter_context(zipfile.ZipFile(file))
         files = []
         for member in map(archive.getinfo, _worth_reading(archive.namelist())):
@@ -183,7 +183,7 @@ class _Zips:
                 "Unzip it, and import the export itself."
             )
         copy = self._stack.enter_context(TemporaryFile())  # noqa: SIM115
-        with reading(shown), archive.open(member) as packed:
+        with explaining_read_errors(shown), archive.open(member) as packed:
             shutil.copyfileobj(packed, copy)
         return copy
 

@@ -28,7 +28,7 @@ _CODED = range(0x3000, 0xA000)  # kana, and the common Chinese characters
 _CHECKSUM = 2**31
 
 Integers = NDArray[np.int64]
-Words = NDArray[np.uint32]
+Unsigned = NDArray[np.uint32]
 
 
 class Passage(NamedTuple):
@@ -54,8 +54,8 @@ FIELDS = len(Passage._fields)
 class Entries(NamedTuple):
     """Passages, and each occurrence of a term in them."""
 
-    table: Words  # a row for each field, and a column for each passage
-    terms: Words
+    table: Unsigned  # a row for each field, and a column for each passage
+    terms: Unsigned
     places: Integers  # of each occurrence, the column of its passage
 
     def followed_by(self, later: "Entries") -> "Entries":
@@ -69,8 +69,8 @@ class Entries(NamedTuple):
 class Unpacked(NamedTuple):
     """Blocks laid end to end."""
 
-    table: Words
-    terms: Words  # each block's distinct terms
+    table: Unsigned
+    terms: Unsigned  # each block's distinct terms
     counts: NDArray[np.uint16]
     postings: NDArray[np.uint8]
     block_passages: Integers  # how many each block has

@@ -12,7 +12,7 @@ RARITY_PRIOR = 10  # passages: that both of two hold a word doesn't make it comm
 KEY_TERMS = 6  # coverage is of the weightiest terms only, so that a long question can reach it
 
 
-class Words:
+class BM25:
     """BM25 of each passage, and of any span of passages taken as one text.
 
     Attributes:

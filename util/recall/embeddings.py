@@ -116,10 +116,8 @@ def _fetched(model: str) -> Path:
     from filelock import FileLock
 
     folder = model_folder() / model
-    for place in (
-        folder,
-        *model_folder().glob(f"models--Xenova--{model}/snapshots/*"),
-    ):  # release 1's is second
+    of_release_1 = model_folder().glob(f"models--Xenova--{model}/snapshots/*")
+    for place in (folder, *of_release_1):
         if (place / _BUILD).exists() and (place / _TOKENIZER).exists():
             return place
     folder.mkdir(parents=True, exist_ok=True)

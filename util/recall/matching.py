@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from longtalk.util.recall.blocks import MINUTES_A_DAY, checksum
-from longtalk.util.recall.bm25 import Words
+from longtalk.util.recall.bm25 import BM25
 from longtalk.util.recall.corpus import Corpus, Flags, Floats, Integers
 from longtalk.util.recall.query import Query
 from longtalk.util.recall.traits import Trait
@@ -48,7 +48,7 @@ class Matching:
         self.minutes = corpus.of_messages("minute")
 
         corpus.load(query.weights)
-        self.words = Words(corpus, query.weights)
+        self.words = BM25(corpus, query.weights)
         self.clipped, shown = self._shown(middles)
         self.words.scores[shown] = self.words.coverage[shown] = 0
         self.passages = self.by_words = scaled(self.words.scores)

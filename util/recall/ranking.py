@@ -24,9 +24,8 @@ class Ranking:
             # A document that the window holds in part is what the talk is about, if it matches at all well.
             worth[np.isin(chosen, matching.clipped) & (matching.messages[chosen] >= GOOD_PASSAGE)] = np.inf
             bearing = np.max([signals[name] for name in RELEVANCE if name in signals], axis=0)
-            order = np.lexsort(
-                (-chosen, -matching.minutes[chosen], -worth)
-            )  # the newer may correct the older
+            # Of equals the newer comes first, since it may correct the older.
+            order = np.lexsort((-chosen, -matching.minutes[chosen], -worth))
             chosen = chosen[order][bearing[order] >= FAINTEST]
             chosen = chosen[once_each(matching, chosen)]
         self.messages: list[int] = chosen.tolist()

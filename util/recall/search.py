@@ -9,6 +9,7 @@ import numpy as np
 
 from longtalk.util.log.protocol import Backend
 from longtalk.util.log.records import Record
+from longtalk.util.recall.bm25 import K1, B
 from longtalk.util.recall.corpus import Corpus, Flags, Floats, Integers, Selection, run_bounds
 from longtalk.util.recall.excerpt import Excerpt
 from longtalk.util.recall.index import LONGEST_TITLE, utc_minute
@@ -18,7 +19,6 @@ from longtalk.util.recall.snippets import highlights, snippet
 from longtalk.util.recall.terms import STOP_CHARACTERS, UNSPACED, ends, located_terms, search_terms
 
 EXCERPT_CHARACTERS = 300
-K1, B = 1.2, 0.75  # BM25's usual constants
 IN_TITLE = 0.5  # a word that a message lacks counts this much if its session's title has it
 SPARE_HITS = 4  # read along with those asked for, in case some turn out to be none
 
@@ -34,7 +34,7 @@ def search_backend(backend: Backend, query: str, limit: int, since: datetime | N
 
 def search(corpus: Corpus, query: str, limit: int, since: datetime | None = None) -> list[Excerpt]:
     """Best first: those with all the words, then by the rarity of those that they have, BM25, and time."""
-    words = _Words(corpus, query)
+    words = _QueryTerms(corpus, query)
     is_title = corpus.of_messages("is_title").astype(bool)
     minutes = corpus.of_messages("utc_minute")
     eligible = ~is_title & (minutes >= (utc_minute(since) if since else 0))
@@ -64,7 +64,7 @@ def search(corpus: Corpus, query: str, limit: int, since: datetime | None = None
     return list(hits.values())[: max(limit, 0)]
 
 
-class _Words:
+class _QueryTerms:
     """A query's terms, and the messages that hold each."""
 
     def __init__(self, corpus: Corpus, query: str) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from longtalk.util.recall.bm25 import Words, rarity
+from longtalk.util.recall.bm25 import BM25, rarity
 from longtalk.util.recall.corpus import Flags, Floats, Integers
 from longtalk.util.recall.matching import Matching, scaled
 from longtalk.util.recall.query import term_weight
@@ -131,7 +131,7 @@ def _second_hop(matching: Matching, leads: Integers) -> Floats:
         shared = [term for term in terms if len(corpus.postings.get(term, ())) > 1]
         for term in sorted(shared, key=lambda term: -rarity(corpus, term) * term_weight(term))[:HOP_TERMS]:
             weights[term] = weights.get(term, 0) + term_weight(term) * matching.messages[lead] ** 2
-    scores = Words(corpus, weights).scores
+    scores = BM25(corpus, weights).scores
     scores[positions] = 0
     hop = corpus.best_of_messages(scores / max(scores.max(), WEAKEST_HOP))
     hop[leads] = scaled(matching.messages[leads])
