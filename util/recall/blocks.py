@@ -153,7 +153,7 @@ def unpack(inflated: Sequence[bytes]) -> Unpacked:
     if len(firsts):
         differences[firsts[1:]] -= np.add.reduceat(differences, firsts, dtype=np.uint32)[:-1]
     return Unpacked(
-        np.stack([_joined(field) for field in np.split(table, FIELDS)]),
+        _joined(table.reshape(FIELDS, 4, -1).swapaxes(0, 1)),
         np.cumsum(differences, dtype=np.uint32, out=differences),
         _joined(directory[4:]),
         np.frombuffer(b"".join(postings), np.uint8),
@@ -173,4 +173,4 @@ def _planes(values: NDArray[Any], width: int) -> bytes:
 
 
 def _joined(planes: NDArray[np.uint8]) -> NDArray[Any]:
-    return np.stack(list(planes), axis=1).view(f"<u{len(planes)}")[:, 0]
+    return np.stack(list(planes), axis=-1).view(f"<u{len(planes)}")[..., 0]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +64,7 @@ class Corpus:
         self._outdated = self._identities(selection.outdated)
 
         ordered = sorted(
-            sessions, key=lambda each: (each.progress.last_minute, each.key == selection.own, each.key)
+            sessions, key=lambda each: (each.key == selection.own, each.progress.last_minute, each.key)
         )
         slots = np.concatenate([each.slots for each in ordered] or [np.zeros(0, np.int64)])
         bounds = np.cumsum([0, *(each.progress.passages for each in ordered)])
@@ -103,13 +104,16 @@ class Corpus:
 
     def load(self, terms: Iterable[str]) -> None:
         """Add these terms to `postings`."""
-        new = [term for term in terms if term not in self.postings]
+        if not (new := [term for term in terms if term not in self.postings]):
+            return
         with self.loaded.lock:
-            found = self.loaded.postings.slots([code_range(term) for term in new])
-        for term, slots in zip(new, found, strict=True):
-            positions = self.positions(slots)
-            if len(positions := positions[positions >= 0]):
-                self.postings[term] = np.sort(positions).astype(np.int64)
+            numbers, slots = self.loaded.postings.slots([code_range(term) for term in new])
+        positions = self.positions(slots)
+        keys = np.sort((numbers << 32 | positions)[positions >= 0])
+        bounds, in_order = keys.searchsorted(np.arange(len(new) + 1) << 32).tolist(), keys & 0xFFFFFFFF
+        for term, (start, end) in zip(new, pairwise(bounds), strict=True):
+            if start < end:
+                self.postings[term] = in_order[start:end]
 
     def positions(self, slots: Integers) -> NDArray[np.int32]:
         """The position of each slot, or -1."""

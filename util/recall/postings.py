@@ -1,7 +1,6 @@
 """Finding the passages that hold a term, among blocks in memory."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from longtalk.util.recall.blocks import Integers, Unpacked
 
-MOST_UNSORTED = 50_000  # terms; going through fewer costs less than keeping them sorted
+MOST_UNSORTED = 20_000  # terms; going through fewer costs less than keeping them sorted
 
 
 class Growing:
@@ -66,30 +65,40 @@ class Postings:
         self._counts.extend(blocks.counts)
         self._places.extend(blocks.postings)
 
-    def slots(self, ranges: Sequence[tuple[int, int]]) -> list[Integers]:
-        """For each first and last code, a slot for each occurrence of the terms between."""
+    def slots(self, ranges: Sequence[tuple[int, int]]) -> tuple[Integers, Integers]:
+        """For each occurrence of a term between a first and a last code: that range's number, and the slot.
+
+        All ranges are looked up in one go, since the cost of a rare term is all overhead.
+        """
         self._look_ups += 1
         # A command that searches once and exits is better off without the sort.
         if self._look_ups > 2 and len(self._terms) - len(self._sorted) > MOST_UNSORTED:
-            numbers = np.arange(len(self._terms), dtype=np.uint64)
-            self._sorted = np.sort(self._terms.values.astype(np.uint64) << np.uint64(32) | numbers)
-        if not ranges:
-            return []
-        unsorted, entries = self._terms.values[len(self._sorted) :], []
-        keys = np.array([(first << 32, last << 32 | 2**32 - 1) for first, last in ranges], np.uint64)
-        for (first, last), (start, end) in zip(ranges, self._sorted.searchsorted(keys).tolist(), strict=True):
-            matches = unsorted == first if first == last else (unsorted >= first) & (unsorted <= last)
-            entries += [self._sorted[start:end].astype(np.uint32), matches.nonzero()[0] + len(self._sorted)]
-        # All terms are decoded in one go, since the cost of a rare one is all overhead.
-        joined = np.concatenate(entries, dtype=np.int64)
-        before = np.append(0, np.cumsum(self._counts.values[joined], dtype=np.int64))
-        bounds, slots = before[np.cumsum([0, *map(len, entries)])[::2]].tolist(), self._slots_of(joined)
-        return [slots[start:end] for start, end in pairwise(bounds)]
+            self._sorted = self._sort(np.arange(len(self._terms)))
+        limits = np.array([(first << 32, last << 32 | 2**32 - 1) for first, last in ranges], np.uint64)
+        # The codes of a range share their upper half, which rules out nearly all of the unsorted entries.
+        is_wanted = np.zeros(2**16, bool)
+        is_wanted[[first >> 16 for first, _ in ranges]] = True
+        likely = is_wanted.take(self._terms.values[len(self._sorted) :] >> 16).nonzero()[0]
+        entries, sizes = [], []
+        for run in (self._sorted, self._sort(likely + len(self._sorted))):
+            starts, ends = run.searchsorted(limits).T
+            sizes.append(ends - starts)
+            entries.append(run[_spread(ends, sizes[-1])].astype(np.uint32))
+        numbers = np.repeat(np.arange(2 * len(ranges)) % len(ranges), np.concatenate(sizes))
+        return self._occurrences(np.concatenate(entries, dtype=np.int64), numbers)
 
-    def _slots_of(self, entries: Integers) -> Integers:
+    def _sort(self, entries: Integers) -> NDArray[np.uint64]:
+        terms = self._terms.values[entries].astype(np.uint64)
+        return np.sort(terms << np.uint64(32) | entries.astype(np.uint64))
+
+    def _occurrences(self, entries: Integers, numbers: Integers) -> tuple[Integers, Integers]:
         counts = self._counts.values[entries].astype(np.int64)
-        shifts = np.repeat(self._ends.values[entries] - np.cumsum(counts), counts)
         blocks = self._first_entries.values.searchsorted(entries, "right") - 1
-        places = self._places.values[shifts + np.arange(len(shifts))]
-        slots: Integers = np.repeat(self._first_slots.values[blocks], counts) + places
-        return slots
+        places = self._places.values[_spread(self._ends.values[entries], counts)]
+        return numbers.repeat(counts), self._first_slots.values[blocks].repeat(counts) + places
+
+
+def _spread(ends: NDArray[Any], sizes: Integers) -> Integers:
+    """Every index in the runs that have these ends and sizes, one run after another."""
+    shifts: Integers = (ends - sizes.cumsum()).repeat(sizes)
+    return shifts + np.arange(len(shifts))
