@@ -41,6 +41,7 @@ from longtalk.util.recall.terms import name_term, terms
 from longtalk.util.recall.traits import fingerprint, traits_of
 
 BATCH = 2048  # passages in one transaction, so that a rebuild never keeps others waiting for long
+MOST_BEHIND = 16  # messages that a turn may leave unindexed, so that few turns write to the index
 MANY_SESSIONS = 50  # indexing more than these shows progress
 LONGEST_TITLE = 200  # characters that are indexed
 WORK_SECONDS = 0.0005  # before other threads get a chance
@@ -83,6 +84,17 @@ def update_sessions(
         if len(behind) > MANY_SESSIONS and prune:
             report_progress("Indexing sessions", done, len(behind))
     return current
+
+
+def can_wait(log: Log, progress: Progress, needed_below: int) -> bool:
+    """Whether all that the log has gained is a few messages, and none of them below this id."""
+    if not progress.last_id or needed_below > progress.last_id + 1:
+        return False
+    try:
+        gained = list(islice(_records_after(log, progress), MOST_BEHIND + 1))
+    except _RewrittenError:
+        return False
+    return 0 < len(gained) <= MOST_BEHIND and not any(record.state for record in gained)
 
 
 def utc_minute(moment: datetime) -> int:
@@ -130,13 +142,7 @@ def _update(index: IndexDatabase, log: Log, indexed: Indexed | None) -> Indexed 
 def _extend(index: IndexDatabase, log: Log, indexed: Indexed, stamp: str) -> tuple[Indexed | None, bool]:
     """The session's row afterwards, and whether we got to the end before someone else changed that."""
     first = indexed.progress
-    records = log.forwards(max(first.last_id - 1, 0))
-    if first.last_id and _identity(next(records, None)) != (
-        first.last_id,
-        first.last_time,
-        first.last_checksum,
-    ):
-        raise _RewrittenError
+    records = _records_after(log, first)
     more, total = True, 0
     while more:
         batch = _Batch(indexed.progress, first.erasures if first.last_id else None)
@@ -157,6 +163,14 @@ def _extend(index: IndexDatabase, log: Log, indexed: Indexed, stamp: str) -> tup
         if total and (not more or progress.last_id - first.last_id < total):
             report_progress("Indexing messages", progress.last_id - first.last_id if more else total, total)
     return indexed, True
+
+
+def _records_after(log: Log, progress: Progress) -> Iterator[Record]:
+    records = log.forwards(max(progress.last_id - 1, 0))
+    last_indexed = progress.last_id, progress.last_time, progress.last_checksum
+    if progress.last_id and _identity(next(records, None)) != last_indexed:
+        raise _RewrittenError
+    return records
 
 
 def _identity(record: Record | None) -> tuple[int, str, int] | None:

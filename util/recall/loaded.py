@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from longtalk.util.log.index import IndexDatabase
 from longtalk.util.log.protocol import Backend, Log
 from longtalk.util.log.state import State
 from longtalk.util.recall.blocks import FIELDS, Integers, inflate, unpack
-from longtalk.util.recall.index import update_sessions
+from longtalk.util.recall.index import can_wait, update_sessions
 from longtalk.util.recall.index_rows import (
     WORDS,
     Block,
@@ -47,6 +48,13 @@ class Session:
     labels: tuple[str, str] | None = None  # its title and how its first question begins, likewise
 
 
+class Asking(NamedTuple):
+    """The session of a turn. Its latest messages are in the window, so recall has no need of them yet."""
+
+    log: Log
+    needed_below: int
+
+
 class LoadedIndex:
     """One user's sessions, or one session alone. It only grows, so a reader's slots stay valid."""
 
@@ -73,7 +81,7 @@ class LoadedIndex:
     def is_wasteful(self) -> bool:
         return self._unused > max(len(self.table) // 3, LEAST_UNUSED)
 
-    def update(self, backend: Backend, only: Log | None) -> None:
+    def update(self, backend: Backend, only: Log | None, asking: Asking | None) -> None:
         stamps = {only.key: only.stamp()} if only else backend.stamps()
         stamps, known = {key: stamp for key, stamp in stamps.items() if stamp}, self.sessions
         changed: dict[str, str | None] = {
@@ -81,6 +89,9 @@ class LoadedIndex:
             for key, stamp in stamps.items()
             if key not in known or known[key].progress.stamp != stamp
         }
+        own = known.get(asking.log.key) if asking else None
+        if asking and own and own.key in changed and can_wait(asking.log, own.progress, asking.needed_below):
+            del changed[own.key]
         gone = known.keys() - stamps.keys()
         prune = not only and bool(gone or (self._is_new and stamps))
         if changed or prune:
@@ -228,7 +239,9 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def current_index(backend: Backend, only: Log | None = None, afresh: bool = False) -> Iterator[LoadedIndex]:
+def current_index(
+    backend: Backend, only: Log | None = None, afresh: bool = False, asking: Asking | None = None
+) -> Iterator[LoadedIndex]:
     """The index of all of a user's sessions, or of one, brought up to date and held still.
 
     Each has its own lock, so that building one keeps nobody from another.
@@ -236,6 +249,6 @@ def current_index(backend: Backend, only: Log | None = None, afresh: bool = Fals
     name = backend.index.address, only.key if only else ""
     loaded = _cache.get(name, afresh)
     with loaded.lock:
-        loaded.update(backend, only)
+        loaded.update(backend, only, asking)
         _cache.weigh(name)
         yield loaded

@@ -12,7 +12,7 @@ from longtalk.util.log.state import State
 from longtalk.util.recall.corpus import NO_END, Corpus, Floats, MessageId, Selection
 from longtalk.util.recall.excerpt import Excerpt
 from longtalk.util.recall.gate import allowed_tokens, chance_of_need
-from longtalk.util.recall.loaded import Session, current_index
+from longtalk.util.recall.loaded import Asking, Session, current_index
 from longtalk.util.recall.matching import Matching, Middles
 from longtalk.util.recall.query import Query
 from longtalk.util.recall.quoting import fit
@@ -124,7 +124,8 @@ class Recall:
 
     def _corpus(self, selection: Selection, afresh: bool = False) -> Corpus:
         log = self._log
-        with current_index(log.backend, None if self.across else log, afresh) as loaded:
+        asking = Asking(log, max([selection.before, *(each + 1 for each in selection.also)]))
+        with current_index(log.backend, None if self.across else log, afresh, asking) as loaded:
             own = [loaded.sessions[log.key]] if log.key in loaded.sessions else []
             others = [
                 each

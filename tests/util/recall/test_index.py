@@ -88,6 +88,24 @@ def test_exactly_the_visible_messages_are_found(chat, small_blocks, seed):
             assert recalled.ids == tuple(entry.id for entry in visible)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_recall_below_a_window_is_exact_whatever_was_left_unindexed(on_disk, seed):
+    chance, chat, elsewhere = random.Random(seed), on_disk("chat"), on_disk("elsewhere").across()
+    for number in range(60):
+        chat.say(f"kiln {number}", ("ai", f"kiln reply {number}"))
+        visible, step = [entry.id for entry in chat.history.backwards()], chance.random()
+        if step < 0.1:
+            chat.history.undo()
+        elif step < 0.15:
+            chat.history.erase(chance.choice(visible))
+        visible = [entry.id for entry in chat.history.backwards()][::-1]
+        before = chance.choice([1, *visible[-30:]])
+        recalled = chat.across().excerpts("Was that my kiln?", before=before, tokens=99_999)
+        assert recalled.ids == tuple(each for each in visible if each < before)
+        if step > 0.8:
+            assert elsewhere.excerpts("Was that my kiln?", tokens=99_999).ids == tuple(visible)
+
+
 def test_a_turn_that_the_provider_refused_is_kept_from_the_model_but_not_from_the_user(on_disk):
     chat = on_disk().say("kiln refused", "kiln fine")
     chat.history.withhold((1, 2))
