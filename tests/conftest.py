@@ -1,4 +1,9 @@
+import gc
 import os
+import ssl
+from functools import cache
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,15 +18,35 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """Spare every garbage collection a walk through all that LangChain has imported."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def certificates_read_once():
+    """Every new HTTP client reads all the certificates, which takes longer than most tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ssl, "create_default_context", cache(ssl.create_default_context))
+        yield
+
+
+@pytest.fixture(scope="session")
+def new_folder(tmp_path_factory):
+    """Unlike pytest's `mktemp`, this doesn't list the thousands of folders made before."""
+    parent = tmp_path_factory.mktemp("folders")
+    return lambda name: Path(mkdtemp(prefix=name, dir=parent))
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
+def home(new_folder, monkeypatch):
     """Keep every test away from the developer's own settings, keys and sessions."""
     for name in list(os.environ):
         if name.startswith(("LONGTALK_", "OPENAI_", "LANGSMITH_")) or name.endswith(_SETTINGS):
             monkeypatch.delenv(name)
-    folder = tmp_path_factory.mktemp("home")
+    folder = new_folder("home")
     monkeypatch.setenv("LONGTALK_HOME", str(folder))
-    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+    monkeypatch.chdir(new_folder("work"))
     return folder
 
 

@@ -168,6 +168,11 @@ def test_mypy_checks_the_options_of_an_installed_longtalk(installed):
         "    chain: longtalk.Chain = longtalk.create_chain(model.bind(seed=0), history, strategy='auto')\n"
         "    return chain.memory().window()\n"
     )
+    # The other libraries' types take most of a minute to read, and the program meets none of them.
+    Path("mypy.ini").write_text(
+        "[mypy]\nfollow_imports = skip\n"
+        "[mypy-longtalk.*,langchain_core.*,pydantic.*]\nfollow_imports = normal\n"
+    )
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", installed.python]
     done = subprocess.run([*mypy, "--cache-dir", os.devnull, "program.py"], capture_output=True, text=True)
     faulty = [line.split(":")[:2] for line in done.stdout.splitlines() if ": error:" in line]

@@ -14,7 +14,7 @@ from tests.support.command import sent
 from tests.support.server import Call, Reply
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "docs" / "notebooks").glob("*.ipynb"))
-MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 LONGEST_CELL_SECONDS = 600  # the first may have to download the model
 
 # A warning or a traceback, or a path from the machine that ran the notebook.

@@ -34,7 +34,8 @@ class Postgres:
             shutil.chown(folder, "nobody")
             shutil.chown(password_file, "nobody")
             self._as_owner |= {"user": "nobody", "group": 65534, "extra_groups": []}
-        options = ["--username=cook", f"--pwfile={password_file}", "--auth=password", "--no-sync"]
+        # The default hash of passwords is slow on purpose, and the tests connect thousands of times.
+        options = ["--username=cook", f"--pwfile={password_file}", "--auth=md5", "--no-sync"]
         command = [self._programs / "initdb", *options, "--encoding=UTF8", "--locale=C", folder / "data"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._as_owner)
 
