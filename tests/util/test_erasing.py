@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -64,8 +65,10 @@ def test_a_text_is_erased_wherever_it_stands_and_the_rest_is_kept(root, place):
     history.set_state(
         pins=(f"Pin {SECRET}",), system=f"Know {SECRET}", summary=Summary("A key: Zq-xy…", end=3)
     )
+    time.sleep(0.002)  # Sessions that were last written in the same millisecond have no fixed order.
     history.fork("fork")
     add_fact(ann, f"{SECRET} is cut", "s", 1)
+    time.sleep(0.002)
     ann.history("other").add_user_message("untouched")
     assert ann.search("xylophone")
     order = [each.id for each in ann.sessions().items]
