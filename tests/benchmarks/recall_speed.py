@@ -2,7 +2,8 @@
 
 python -m tests.benchmarks.recall_speed DATA [--store file|sqlite|postgres] [--only PART]
 
-DATA's messages are repeated to fill the sessions, so every word is as common as in a real chat, or more.
+DATA is one of the files that recall_data.py reads, such as LoCoMo's.
+Its messages are repeated to fill the sessions, so every word is as common as in a real chat, or more.
 Contenders take turns at each question, so that the machine's noise hits them all. Times are medians.
 """
 
