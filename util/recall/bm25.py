@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +18,6 @@ class BM25:
 
     Attributes:
         scores: Each passage's BM25.
-        coverage: The share of the terms that each passage has, by weight and rarity.
     """
 
     def __init__(self, corpus: Corpus, weights: Mapping[str, float]) -> None:
@@ -37,9 +37,14 @@ class BM25:
         )
         lengths = corpus.offsets[passages + 1] - corpus.offsets[passages]
         gains = counts / (counts + _damping(lengths, corpus.offsets[-1] / len(corpus)))
-        self.scores = _sums(passages, self._weights[terms] * gains, len(corpus))
-        self.coverage = _sums(passages, self._weights[terms], len(corpus))
-        self.coverage /= np.sort(self._weights)[-KEY_TERMS:].sum() or 1
+        self._passages, self._term_weights = passages, self._weights[terms]
+        self.scores = _sums(passages, self._term_weights * gains, len(corpus))
+
+    @cached_property
+    def coverage(self) -> Floats:
+        """The share of the terms that each passage has, by weight and rarity."""
+        whole = np.sort(self._weights)[-KEY_TERMS:].sum() or 1
+        return _sums(self._passages, self._term_weights / whole, len(self._corpus))
 
     @property
     def strength(self) -> float:

@@ -58,7 +58,6 @@ class Corpus:
     ) -> None:
         self.backend, self.loaded, self._selection = backend, loaded, selection
         self._table = loaded.table.values
-        self._columns: dict[str, Integers] = {}
         self._records: dict[tuple[int, int], Record | None] = {}
         self._session_ids: dict[int, str] = {}
         self._outdated = self._identities(selection.outdated)
@@ -122,11 +121,9 @@ class Corpus:
     def passage(self, position: int) -> Passage:
         return Passage(*self._table[:, self.slots[position]].tolist())
 
-    def of_passages(self, field: str) -> Integers:
+    def of_passages(self, field: str, positions: Integers | slice = slice(None)) -> Integers:
         """A field of `Passage`, for each passage."""
-        if field not in self._columns:
-            self._columns[field] = self._field(field).take(self.slots).astype(np.int64)
-        return self._columns[field]
+        return self._field(field).take(self.slots[positions]).astype(np.int64)
 
     def of_messages(self, field: str, messages: Integers | slice = slice(None)) -> Integers:
         """A field of `Passage`, for each message: that of its first passage."""

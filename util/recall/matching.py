@@ -43,7 +43,9 @@ class Matching:
         self.query = query = asked.without(self.named)
         self.is_user: Flags = corpus.of_messages("from_user") > 0
         self.is_speaker: Flags = (
-            np.isin(speakers, self.named) if self.named else self.is_user & (not query.wording.to_assistant)
+            np.isin(speakers, self.named, kind="sort")
+            if self.named
+            else self.is_user & (not query.wording.to_assistant)
         )
         self.minutes = corpus.of_messages("minute")
 
@@ -67,11 +69,10 @@ class Matching:
         return np.diff(self.corpus.offsets[self.corpus.starts])
 
     @cached_property
-    def sittings(self) -> Integers:
-        """For each message, the number of its sitting: a session, or a part of one between long pauses."""
-        opens = np.abs(np.diff(self.minutes, prepend=0)) > SITTING_GAP_MINUTES
-        opens[self.corpus.session_starts[:-1]] = True
-        return np.cumsum(opens)
+    def sitting_starts(self) -> Integers:
+        """The first message of each session and after each long pause, and then the number of messages."""
+        pauses = np.flatnonzero(np.abs(np.diff(self.minutes)) > SITTING_GAP_MINUTES)
+        return np.union1d(pauses + 1, self.corpus.session_starts)
 
     @cached_property
     def dated(self) -> tuple[Flags, Flags]:
@@ -103,9 +104,10 @@ class Matching:
         now, corpus = datetime.now(), self.corpus
         minute = now.toordinal() * MINUTES_A_DAY + now.hour * 60 + now.minute
         is_going_on = (corpus.session_of == corpus.own) & (self.minutes > minute - SITTING_GAP_MINUTES)
-        over = np.flatnonzero(~np.isin(self.sittings, self.sittings[is_going_on]))[::-1]
-        last = self.sittings[over[self.minutes[over].argmax()]] if len(over) else -1
-        return np.asarray(self.sittings == last)
+        sittings = np.repeat(self.sitting_starts[:-1], np.diff(self.sitting_starts))
+        over = np.flatnonzero(~np.isin(sittings, sittings[is_going_on]))[::-1]
+        last = sittings[over[self.minutes[over].argmax()]] if len(over) else -1
+        return np.asarray(sittings == last)
 
     def _shown(self, middles: Middles) -> tuple[list[int], Flags]:
         """The clipped messages, and those of their passages that the model sees anyway."""
@@ -115,8 +117,8 @@ class Matching:
             ids = corpus.of_messages("message", own)
             for place in np.flatnonzero(np.isin(ids, list(middles))):
                 (start, end), part = middles[int(ids[place])], self.passages_of(own[place])
-                shown[part] = (corpus.of_passages("end")[part] <= start) | (
-                    corpus.of_passages("start")[part] >= end
+                shown[part] = (corpus.of_passages("end", part) <= start) | (
+                    corpus.of_passages("start", part) >= end
                 )
                 clipped.append(int(own[place]))
         return clipped, shown

@@ -1,5 +1,7 @@
 """The messages that are worth scoring for a question, and the signals by which they are scored."""
 
+from functools import partial
+
 import numpy as np
 
 from longtalk.util.recall.bm25 import BM25, rarity
@@ -30,7 +32,10 @@ def signals_of(matching: Matching, room: int) -> tuple[Integers, dict[str, Float
     is_present = not (wording.looks_back or wording.wants_advice)
     about_now = (wording.own or wording.first_person) and is_present
 
-    leads = _best(matching, match * np.where(is_speaker, 1, 0.6) * np.where(asks, 0.7, 1), HOP_FROM)
+    is_match = match > 0
+    found = np.flatnonzero(is_match)
+    promise = match[found] * np.where(is_speaker[found], 1, 0.6) * np.where(asks[found], 0.7, 1)
+    leads = _best(matching, found, promise, HOP_FROM)
     hop = _second_hop(matching, leads)
     is_brief = matching.is_user & (matching.sizes <= BRIEF_TOKENS)
     taste = matching.is_user & matching.has(Trait.PREFERS) & wording.wants_advice
@@ -38,16 +43,21 @@ def signals_of(matching: Matching, room: int) -> tuple[Integers, dict[str, Float
     news &= matching.minutes >= matching.minutes[leads].min(initial=2**32)
 
     is_timely = dated | after
-    seeds = _best(matching, np.where((match > 0) | is_timely, match + is_timely + is_speaker / 4, 0), SEEDS)
+    found = np.flatnonzero(is_match | is_timely)
+    seeds = _best(matching, found, match[found] + is_timely[found] + is_speaker[found] / 4, SEEDS)
     reached = (seeds[:, None] + np.arange(-SEED_REACH, SEED_REACH + 1)).clip(0, len(match) - 1)
-    others = (hop, news / (matching.sizes + 1), (taste & is_brief) * (1 + match))
-    chosen = np.unique(np.concatenate([reached.ravel(), *(_best(matching, each, OTHERS) for each in others)]))
+    hopped, changes, likings = map(np.flatnonzero, (hop > 0, news, taste & is_brief))
+    others = (
+        _best(matching, hopped, hop[hopped], OTHERS),
+        _best(matching, changes, 1 / (matching.sizes[changes] + 1), OTHERS),
+        _best(matching, likings, 1 + match[likings], OTHERS),
+    )
+    chosen = np.unique(np.concatenate([reached.ravel(), *others]))
     if not len(chosen):
         return chosen, {}
 
-    first, end = (
-        matching.sittings.searchsorted(matching.sittings[chosen], side) for side in ("left", "right")
-    )
+    following = matching.sitting_starts.searchsorted(chosen, "right")
+    first, end = matching.sitting_starts[following - 1], matching.sitting_starts[following]
 
     def around(reach: int) -> Floats:
         starts, stops = np.maximum(chosen - reach, first), np.minimum(chosen + reach + 1, end)
@@ -89,23 +99,23 @@ def signals_of(matching: Matching, room: int) -> tuple[Integers, dict[str, Float
 def once_each(matching: Matching, messages: Integers) -> Integers:
     """The places in `messages` of those that no earlier one repeats."""
     corpus = matching.corpus
-    prints = corpus.of_passages("fingerprint")
+    prints = partial(corpus.of_passages, "fingerprint")
     first, end = corpus.starts[messages], corpus.starts[messages + 1]
-    keys = prints[first] << 30 ^ prints[end - 1] << 12 ^ corpus.of_messages("speaker", messages)
+    keys = prints(first) << 30 ^ prints(end - 1) << 12 ^ corpus.of_messages("speaker", messages)
     for place in np.flatnonzero(end - first > 2).tolist():
-        keys[place] += prints[first[place] : end[place]].sum()
+        keys[place] += prints(slice(first[place], end[place])).sum()
     return np.sort(np.unique(keys * 2 + matching.is_user[messages], return_index=True)[1])
 
 
-def _best(matching: Matching, promise: Floats, count: int) -> Integers:
-    """The most promising messages, the best first and of equals the later. Repeats can't crowd others out."""
-    found, pool = np.flatnonzero(promise > 0), 4 * count
+def _best(matching: Matching, found: Integers, promise: Floats, count: int) -> Integers:
+    """The most promising of `found`, best first and of equals the later. Repeats can't crowd others out."""
+    pool = 4 * count
     if not len(found):
         return found
     while True:
-        values = promise[found]
-        best = found[values >= np.partition(values, -pool)[-pool]] if len(found) > pool else found
-        best = best[np.argsort(promise[best], kind="stable")[::-1][:pool]]
+        least = np.partition(promise, -pool)[-pool] if len(found) > pool else 0
+        places = np.flatnonzero(promise >= least)
+        best = found[places[np.argsort(promise[places], kind="stable")[::-1][:pool]]]
         best = best[once_each(matching, best)]
         if len(best) >= count or len(found) <= pool:
             return best[:count]
